@@ -1,0 +1,13 @@
+"""Every workload, by group and by name."""
+
+from bench.workloads import core, offload, parallel, primitives, queues, wide
+
+GROUPS = {
+    "core": core.WORKLOADS,
+    "offload": offload.WORKLOADS,
+    "primitives": primitives.WORKLOADS,
+    "parallel": parallel.WORKLOADS,
+    "wide": wide.WORKLOADS,
+    "queues": queues.WORKLOADS,
+}
+WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
