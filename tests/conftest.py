@@ -3,7 +3,7 @@ import logging
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import PATIENCE, Gate, eventually
+from support import GATES, PATIENCE, Gate, eventually
 
 import fastq
 
@@ -49,7 +49,7 @@ def log():
 
 
 def open_gates():
-    for gate in list(Gate.all):
+    for gate in list(GATES):
         gate.open()
 
 

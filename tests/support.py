@@ -12,6 +12,7 @@ import fastq
 
 PATIENCE = 20  # seconds; only a failing test waits this long
 FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
+GATES = weakref.WeakSet()  # opened after each test, so that a failure leaves no worker stuck
 
 
 class Boom(Exception):
@@ -58,12 +59,10 @@ async def forever(started=None, ended=None):
 class Gate:
     """A call that holds its thread until `open()`. fastq cannot see this wait, so no spare stands in."""
 
-    all = weakref.WeakSet()  # opened after each test, so that a failure leaves no worker stuck
-
     def __init__(self):
         self._opened = threading.Event()
         self._arrivals = threading.Semaphore(0)
-        Gate.all.add(self)
+        GATES.add(self)
 
     def __call__(self, result=None):
         self._arrivals.release()
@@ -83,6 +82,37 @@ class Gate:
 
     def open(self):
         self._opened.set()
+
+
+class Manual(fastq.Pollable):
+    """A future that stays pending until `finish`, and counts what is done to it."""
+
+    def __init__(self):
+        self.value, self.waker = fastq.PENDING, None
+        self.polls = self.closes = 0
+        self.polled = threading.Event()
+
+    def poll(self, waker):
+        self.polls += 1
+        self.waker = waker
+        value = self.value
+        self.polled.set()
+        if isinstance(value, BaseException):
+            raise value
+        return value
+
+    def close(self):
+        self.closes += 1
+
+    def finish(self, value=None):
+        """Once it has been polled, have it return `value`, or raise it if it is an exception."""
+        wait(self.polled)
+        self.value = value
+        self.waker.wake()
+
+
+async def awaiting(awaitable):
+    return await awaitable
 
 
 def in_threads(*calls):
