@@ -1,10 +1,11 @@
 """Builds the core. FASTQ_DEBUG=1 shrinks the rings and yields at random around atomic operations."""
 
 import os
+import shlex
 from glob import glob
 
-from Cython.Build import cythonize
-from setuptools import Extension, setup
+from Cython.Distutils import Extension, build_ext
+from setuptools import setup
 
 core = Extension(
     "fastq._core",
@@ -12,6 +13,8 @@ core = Extension(
     include_dirs=["src/fastq/_parts"],
     depends=glob("src/fastq/_parts/*.h"),
     define_macros=[("FASTQ_DEBUG", "1")] if os.environ.get("FASTQ_DEBUG") else [],
-    extra_compile_args=["-O2"],
+    extra_compile_args=["-O2", "-g0", *shlex.split(os.environ.get("CFLAGS", ""))],  # the last flag wins
+    cython_include_dirs=["src"],
+    cython_c_in_temp=True,
 )
-setup(ext_modules=cythonize([core], include_path=["src"], build_dir="build"))
+setup(ext_modules=[core], cmdclass={"build_ext": build_ext})
