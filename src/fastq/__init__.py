@@ -1,0 +1,93 @@
+"""A multi-threaded async runtime with priority queues and work stealing."""
+
+from asyncio import CancelledError
+
+from fastq import native
+from fastq._core import (
+    CancelOnDrop,
+    Channel,
+    Event,
+    Lock,
+    Pollable,
+    Runnable,
+    Semaphore,
+    Task,
+    Waker,
+    block_on,
+    check_cancelled,
+    current_runtime,
+    current_task,
+    gather,
+    join,
+    prepare,
+    select,
+    shield,
+    sleep,
+    spawn,
+    timeout,
+    try_gather,
+    try_join,
+    yield_now,
+)
+from fastq._errors import ChannelClosed, ChannelEmpty, ChannelFull, QueueFull, TaskCancelled
+from fastq._executor import Executor
+from fastq._group import TaskGroup
+from fastq._inspect import QueueStats
+from fastq._iterators import as_completed, interval
+from fastq._map import map
+from fastq._queues import ExecutorQueue, LoopQueue, ProcessQueue, Queue
+from fastq._runtime import Runtime
+from fastq._trace import trace
+from fastq._values import HIGH, LOW, PENDING, Err, Ok, Priority
+
+__all__ = [
+    "HIGH",
+    "LOW",
+    "PENDING",
+    "CancelOnDrop",
+    "CancelledError",
+    "Channel",
+    "ChannelClosed",
+    "ChannelEmpty",
+    "ChannelFull",
+    "Err",
+    "Event",
+    "Executor",
+    "ExecutorQueue",
+    "Lock",
+    "LoopQueue",
+    "Ok",
+    "Pollable",
+    "Priority",
+    "ProcessQueue",
+    "Queue",
+    "QueueFull",
+    "QueueStats",
+    "Runnable",
+    "Runtime",
+    "Semaphore",
+    "Task",
+    "TaskCancelled",
+    "TaskGroup",
+    "Waker",
+    "as_completed",
+    "block_on",
+    "check_cancelled",
+    "current_runtime",
+    "current_task",
+    "gather",
+    "interval",
+    "join",
+    "map",
+    "native",
+    "prepare",
+    "select",
+    "shield",
+    "sleep",
+    "spawn",
+    "timeout",
+    "trace",
+    "try_gather",
+    "try_join",
+    "yield_now",
+]

@@ -1,0 +1,61 @@
+"""fastq's exceptions, its log, and its advice on asyncio."""
+
+import concurrent.futures
+import contextlib
+import logging
+
+logger = logging.getLogger("fastq")
+
+LOOP_ADVICE = (
+    "an ordinary fastq queue has no asyncio loop: use fastq's own awaitables, such as fastq.sleep, "
+    'or spawn this coroutine with queue="io"'
+)
+
+
+class TaskCancelled(concurrent.futures.CancelledError):
+    """The task that you waited for was cancelled."""
+
+
+class QueueFull(Exception):
+    """As many tasks as the queue's capacity are waiting to start."""
+
+
+class ChannelFull(Exception):
+    """The channel has no room."""
+
+
+class ChannelEmpty(Exception):
+    """The channel has no item."""
+
+
+class ChannelClosed(Exception):
+    """The channel is closed and, for a receiver, drained."""
+
+
+class NativeError(Exception):
+    """A native task returned `code`, which is not 0."""
+
+    def __init__(self, code: int) -> None:
+        super().__init__(code)
+        self.code = code
+
+    def __str__(self) -> str:
+        return f"the native function returned {self.code}"
+
+
+def log_error(message: str, *args: object, error: BaseException | None = None) -> None:
+    with contextlib.suppress(BaseException):  # a handler that raises must not hurt a worker
+        logger.error(message, *args, exc_info=error)
+
+
+def needs_a_loop(yielded: object) -> RuntimeError:
+    return RuntimeError(f"cannot await {type(yielded).__name__} here, since {LOOP_ADVICE}")
+
+
+def explain_missing_loop(error: BaseException) -> BaseException:
+    """Add the fixes to asyncio's own complaint."""
+    message = error.args[0] if type(error) is RuntimeError and error.args else None
+    if isinstance(message, str) and message.startswith(("no running event loop", "There is no current event loop")):
+        if LOOP_ADVICE not in message:
+            error.args = (f"{message.rstrip('.')}: {LOOP_ADVICE}",)
+    return error

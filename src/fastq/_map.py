@@ -1,0 +1,256 @@
+"""map: a streaming, bounded map over a queue's workers."""
+
+import builtins
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+from fastq import _core
+from fastq._queues import check_count
+from fastq._values import HIGH, Priority
+
+T = TypeVar("T")
+Input = Iterable[Any] | AsyncIterable[Any]
+
+MOST_WINDOW = 4096
+BATCHES = 4  # in a window: enough that workers never wait for the consumer to read more input
+THREAD_CYCLE = 0.001  # seconds; a window that goes round faster than this is mostly hand-over
+REMOTE_CYCLE = 0.02
+
+
+class Window:
+    """How far ahead of the consumer the input may be read."""
+
+    def __init__(self, fixed: int | None, workers: int, cycle: float) -> None:
+        self.size = self.least = fixed or min(2 * workers, MOST_WINDOW)
+        self.most = fixed or MOST_WINDOW
+        self.cycle = cycle
+        self.restart(time.monotonic())
+
+    def restart(self, now: float) -> None:
+        self.since, self.count, self.waited = now, 0, 0.0
+
+    def record(self, count: int, asked_at: float) -> None:
+        """The consumer gets count results, having asked at that time."""
+        now = time.monotonic()
+        self.count += count
+        self.waited += now - asked_at
+        if self.count >= 2 * self.size:  # by now it has consumed a whole window, so its own pace shows
+            elapsed = now - self.since
+            cycle = elapsed * self.size / self.count
+            if cycle < self.cycle and self.waited > elapsed / 10:
+                self.size = min(2 * self.size, self.most)
+            elif cycle > 4 * self.cycle:
+                self.size = max(self.size // 2, self.least)
+            self.restart(now)
+
+
+class Map(_core.Stream, Generic[T]):
+    """The iterator that map returns, for `for` and `async for`."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        inputs: tuple[Input, ...],
+        queue: _core.BaseQueue,
+        urgent: bool,
+        ordered: bool,
+        window: int | None,
+    ) -> None:
+        self._fn, self._queue, self._urgent, self._ordered = fn, queue, urgent, ordered
+        self._star = len(inputs) > 1
+        self._batches: deque[_core.Batch] = deque()
+        self._ahead = 0  # items pulled and not yet offered
+        self._ready = _core.Event()
+        self._consuming = threading.Lock()
+        self._input_error: BaseException | None = None
+        self._used, self._closed, self._reading = True, False, True
+        remote = isinstance(queue, _core.Engine) and queue.remote
+        self._window = Window(window, _core.width(queue), REMOTE_CYCLE if remote else THREAD_CYCLE)
+        sources = [iter(each) if isinstance(each, Iterable) else _iterate(each) for each in inputs]
+        self._input: Any = sources[0]
+        if self._star:
+            is_async = any(not isinstance(source, Iterator) for source in sources)
+            self._input = _zip_async(sources) if is_async else zip(*sources, strict=False)  # type: ignore[arg-type]
+        self._used = False
+
+    def _has_room(self) -> int:
+        """How many items to read now."""
+        size = self._window.size
+        chunk = max(1, size // BATCHES)
+        return chunk if self._reading and self._ahead + chunk <= size else 0
+
+    def _launch(self, items: list[Any]) -> None:
+        if items:
+            batch = _core.Batch(self._fn, items, self._star, self._ready)
+            self._batches.append(batch)
+            self._ahead += len(items)
+            batch.launch(self._queue, self._urgent)
+
+    def _read(self) -> None:
+        start = time.monotonic()
+        while count := self._has_room():
+            items: list[Any] = []
+            try:
+                self._reading = _core.pull(self._input, items, count)
+            except Exception as error:
+                self._reading, self._input_error = False, error
+            self._launch(items)
+            if time.monotonic() - start > THREAD_CYCLE and self._has_results():
+                return  # the input is slow, and must not hold them back
+
+    async def _read_async(self) -> None:
+        if isinstance(self._input, Iterator):
+            return self._read()
+        while self._has_room() and not (self._ahead and self._has_results()):
+            try:
+                item = await anext(self._input)
+            except StopAsyncIteration:
+                self._reading = False
+            except Exception as error:
+                self._reading, self._input_error = False, error
+            else:
+                self._launch([item])  # at once, since the next may be long in coming
+
+    def _has_results(self) -> bool:
+        """If not, the event is set when there are."""
+        self._ready.clear()
+        if self._ordered and self._batches:
+            return self._batches[0].want(True)
+        return self._closed or any(batch.want(False) for batch in self._batches) or not self._batches
+
+    def _collect(self, asked_at: float) -> bool:
+        """Offer the results that have come. False at the end."""
+        values: list[T] = []
+        for batch in list(self._batches):
+            if batch.take(values, self._ordered):
+                self._batches.remove(batch)
+            elif self._ordered:
+                break
+        self._ahead -= len(values)
+        self._window.record(len(values), asked_at)
+        if self._closed or not (values or self._batches or self._reading):
+            error, self._input_error = self._input_error, None
+            if error is not None:
+                raise error
+            return False
+        self._offer(values)
+        return True
+
+    def _begin(self) -> float:
+        if not self._consuming.acquire(blocking=False):
+            raise RuntimeError("a map has one consumer at a time")
+        self._used = True
+        return time.monotonic()
+
+    def _refill(self) -> None:
+        if self._reading and not isinstance(self._input, Iterator):
+            self._used = True
+            raise TypeError("a map over an async iterable needs `async for`")
+        asked_at = self._begin()
+        try:
+            self._read()
+            if not self._has_results():
+                self._ready.wait_blocking()
+            if not self._collect(asked_at):
+                raise StopIteration
+        except BaseException:
+            self._stop()
+            raise
+        finally:
+            self._consuming.release()
+
+    async def _next_async(self) -> T:
+        asked_at = self._begin()
+        try:
+            while not (value := self._pop()):
+                await self._read_async()
+                if self._has_results():
+                    self._ready.set()  # and await it anyway, which yields now and then
+                await self._ready.wait()
+                if not self._collect(asked_at):
+                    raise StopAsyncIteration
+            return value[0]  # type: ignore[no-any-return]
+        except BaseException:
+            self._stop()
+            raise
+        finally:
+            self._consuming.release()
+
+    def _stop(self) -> None:
+        self.close()
+        self._batches.clear()
+        self._input = None
+
+    def close(self) -> None:
+        """Cancel the items that have not been yielded."""
+        self._used, self._closed, self._reading, self._input_error = True, True, False, None
+        for batch in self._batches.copy():
+            batch.cancel()
+        self._offer([])
+        self._ready.set()
+        if self._consuming.acquire(blocking=False):
+            self._batches.clear()
+            self._consuming.release()
+
+    async def aclose(self) -> None:
+        """The same as close, for contextlib.aclosing."""
+        self.close()
+
+    def __del__(self) -> None:
+        if not self._used:
+            warnings.warn("fastq.map() was never iterated, so it did nothing", RuntimeWarning, stacklevel=2)
+        self.close()
+
+
+class SizedMap(Map[T]):
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def _iterate(source: object) -> Iterator[Any] | AsyncIterator[Any]:
+    return aiter(source) if isinstance(source, AsyncIterable) else iter(source)  # type: ignore[call-overload,no-any-return]
+
+
+async def _zip_async(sources: list[Any]) -> AsyncIterator[tuple[Any, ...]]:
+    try:
+        while True:
+            row = []
+            for source in sources:
+                row.append(next(source) if isinstance(source, Iterator) else await anext(source))  # noqa: PERF401
+            yield tuple(row)
+    except (StopIteration, StopAsyncIteration):
+        return
+
+
+def map(
+    fn: Callable[..., Any],
+    *iterables: Input,
+    priority: Priority | None = None,
+    queue: str | None = None,
+    ordered: bool = True,
+    window: int | None = None,
+) -> Map[Any]:
+    """Like the built-in, on a queue's workers, never more than `window` items ahead of the consumer."""
+    if not callable(fn):
+        raise TypeError(f"map() needs a callable, not {type(fn).__name__}")
+    if not iterables:
+        raise TypeError("map() needs at least one iterable")
+    if window is not None:
+        check_count("window", window, 1)
+    target = _core.find_queue(_core.current_runtime(), priority, queue)
+    try:
+        length = min(builtins.map(len, iterables))  # type: ignore[arg-type]
+    except (TypeError, OverflowError):
+        return Map(fn, iterables, target, priority is HIGH, ordered, window)
+    result: SizedMap[Any] = SizedMap(fn, iterables, target, priority is HIGH, ordered, window)
+    result.length = length
+    return result

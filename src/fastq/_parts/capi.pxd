@@ -1,0 +1,70 @@
+# CPython's C API on raw pointers, where Cython's own reference counting or tracebacks would cost too much.
+from cpython.object cimport PyObject
+
+cdef extern from "cpython.h":
+    const bint GIL "FQ_GIL"
+
+    ctypedef struct PyThreadState
+    ctypedef struct Shroud "fq_Shroud":
+        pass
+    ctypedef enum PySendResult:
+        PYGEN_RETURN
+        PYGEN_ERROR
+        PYGEN_NEXT
+
+    const int* gil_word "fq_gil_word"()
+    PyThreadState* PyEval_SaveThread()
+    void PyEval_RestoreThread(PyThreadState*) nogil
+    PyObject* PyThreadState_GetDict()
+
+    void incref "Py_INCREF"(PyObject*)
+    void decref "Py_DECREF"(PyObject*)
+    void xdecref "Py_XDECREF"(PyObject*)
+    void clear "Py_CLEAR"(PyObject*)
+    Py_ssize_t refcount "Py_REFCNT"(PyObject*)
+    void share "fq_share"(PyObject*)
+    void hand_over "fq_hand_over"(PyObject*)
+    bint created_here "fq_created_here"(PyObject*)
+    void allow_try_incref "fq_allow_try_incref"(PyObject*)
+    bint try_incref "fq_try_incref"(PyObject*)
+    void make_immortal "fq_make_immortal"(PyObject*)
+    object steal "(PyObject *)"(PyObject*)
+
+    void set_item "PyList_SET_ITEM"(PyObject* items, Py_ssize_t index, PyObject* item)
+
+    bint PyCallable_Check(PyObject*)
+    bint PyObject_IS_GC(PyObject*)
+    void PyObject_GC_Track(void*)
+    void PyObject_GC_UnTrack(void*)
+
+    PyObject* current_context "fq_current_context"()
+    PyObject** context_vars "fq_context_vars"(PyObject*)
+    bint PyContext_CheckExact(PyObject*)
+    PyObject* PyContext_New()
+    int PyContext_Enter(PyObject*)
+    int PyContext_Exit(PyObject*)
+    int PyContextVar_Get(PyObject* variable, PyObject* default, PyObject** value) except -1
+
+    bint PyCoro_CheckExact(PyObject*)
+    bint PyFunction_Check(PyObject*)
+    bint PyMethod_Check(PyObject*)
+    bint PyCFunction_Check(PyObject*)
+    PyObject* PyMethod_GET_FUNCTION(PyObject*)
+    PyObject* PyCFunction_GET_SELF(PyObject*)
+    bint PyModule_Check(PyObject*)
+    PyObject* function_name "fq_function_name"(PyObject*)
+    PyObject* coroutine_name "fq_coroutine_name"(PyObject*)
+    int claim_coroutine "fq_claim_coroutine"(PyObject*)
+    bint has_await "fq_has_await"(PyObject*)
+
+    PyObject* PyObject_Vectorcall(PyObject* function, PyObject** args, size_t count, PyObject* names)
+    PyObject* PyObject_Call(PyObject* function, PyObject* args, PyObject* keywords)
+    PyObject* PyObject_CallMethodOneArg(PyObject* target, PyObject* name, PyObject* arg)
+    PySendResult PyIter_Send(PyObject* iterator, PyObject* value, PyObject** result)
+    object take_error "fq_take_error"()
+    void shroud "fq_shroud"(Shroud*)
+    void unshroud "fq_unshroud"(Shroud*)
+    void set_await_slots "fq_set_await_slots"(object type, void* next, void* send)
+    void* seal "fq_seal"(object type)
+    object fast_function "fq_fast_function"(object owner, const char* name, void* function, const char* doc)
+    void stop_iteration "fq_stop_iteration"(PyObject* value)

@@ -1,0 +1,63 @@
+# An exception that somebody has to see.
+cimport cython
+from libc.stdint cimport uint8_t
+
+cimport fastq._parts.atomics as atomics
+
+from fastq._errors import log_error
+
+
+cdef str label_text(label):
+    """A label is a name, or something that has one: making the text for each spawn would cost too much."""
+    return label if isinstance(label, str) else label.__qualname__
+
+
+@cython.final
+cdef class Failure:
+    cdef object error
+    cdef object traceback  # as the task left it, since each raise adds to the error's own
+    cdef object label
+    cdef uint8_t seen
+
+    cdef object retrieve(self):
+        atomics.swap8(&self.seen, True)
+        return self.error.with_traceback(self.traceback)
+
+    cdef void report(self) noexcept:
+        if not atomics.swap8(&self.seen, True):
+            log_error("task %r failed, and nobody retrieved its error", label_text(self.label),
+                      error=self.retrieve())
+
+    def __del__(self):
+        self.report()
+
+
+cdef Failure new_failure(error, label):
+    cdef Failure failure = Failure.__new__(Failure)
+    failure.error = error
+    failure.traceback = error.__traceback__
+    failure.label = label
+    return failure
+
+
+cdef object raisable(error):
+    """StopIteration would read as the end of whatever awaits or iterates."""
+    if not isinstance(error, StopIteration):
+        return error
+    wrapped = RuntimeError("task raised StopIteration")
+    wrapped.__cause__ = error
+    return wrapped
+
+
+cdef object call_logged(callback, argument):
+    try:
+        callback(argument)
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
+            raise_soon_in_main()
+        else:
+            log_error("callback %r failed", callback, error=error)
+
+
+cdef object raise_soon_in_main
+from _thread import interrupt_main as raise_soon_in_main
