@@ -23,7 +23,7 @@ lint: $(ENV)/has-lint
 	$(ENV)/bin/mypy
 
 stubtest: $(ENV)/has-lint $(ENV)/has-fastq
-	$(PY) -m mypy.stubtest --mypy-config-file pyproject.toml fastq._core
+	$(PY) -m mypy.stubtest --allowlist tests/typing/stubtest-allowlist.txt --mypy-config-file pyproject.toml fastq._core
 
 bench: $(ENV)/has-bench $(ENV)/has-fastq
 	$(if $(FREE_THREADED),$(INSTALL) tonio)
