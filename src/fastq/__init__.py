@@ -38,7 +38,7 @@ from fastq._map import map
 from fastq._queues import ExecutorQueue, LoopQueue, ProcessQueue, Queue
 from fastq._runtime import Runtime
 from fastq._trace import trace
-from fastq._values import HIGH, LOW, PENDING, Err, Ok, Priority
+from fastq._values import HIGH, LOW, PENDING, Err, Ok, Pending, Priority
 
 __all__ = [
     "HIGH",
@@ -57,6 +57,7 @@ __all__ = [
     "Lock",
     "LoopQueue",
     "Ok",
+    "Pending",
     "Pollable",
     "Priority",
     "ProcessQueue",

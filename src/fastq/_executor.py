@@ -3,15 +3,17 @@
 import concurrent.futures
 import os
 import threading
+import time
 import weakref
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING
 from concurrent.futures.thread import BrokenThreadPool
 from contextvars import Context, copy_context
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from fastq import _core, _threads
 from fastq._core import Phase
@@ -19,6 +21,8 @@ from fastq._errors import log_error
 from fastq._queues import Queue, check_count
 from fastq._runtime import Runtime
 from fastq._values import LOW, Priority
+
+T = TypeVar("T")
 
 
 class _Monitor:
@@ -42,7 +46,7 @@ class _Monitor:
                         waiter.add_result(future)
 
 
-class Future(_core.FutureCore, concurrent.futures.Future):  # type: ignore[type-arg,misc]
+class Future(_core.FutureCore, concurrent.futures.Future):  # type: ignore[type-arg]
     """A concurrent.futures.Future that makes its lock and list only if something asks for them."""
 
     @property
@@ -138,7 +142,7 @@ class _Pool(Runtime):
         self._open({spec.name: queue}, queue, queue)
 
 
-class Executor(_core.Submitter, concurrent.futures.ThreadPoolExecutor):  # type: ignore[misc]
+class Executor(_core.Submitter, concurrent.futures.ThreadPoolExecutor):
     """A ThreadPoolExecutor with much less overhead. With `capacity`, submit waits while that many have not started."""
 
     def __init__(
@@ -175,6 +179,23 @@ class Executor(_core.Submitter, concurrent.futures.ThreadPoolExecutor):  # type:
         self._bind(runtime, priority, queue, Future)
         return self
 
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """As ThreadPoolExecutor.map, with buffersize on every version of Python. fastq.map is faster."""
+        if buffersize is None:
+            return super().map(fn, *iterables, timeout=timeout, chunksize=chunksize)
+        check_count("buffersize", buffersize, 1)
+        rows = zip(*iterables, strict=False)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        ahead = deque(self.submit(fn, *row) for row in islice(rows, buffersize))
+        return _buffered(weakref.ref(self), fn, rows, ahead, deadline)
+
     def _refuse(self) -> None:
         if isinstance(self._runtime, _Pool) and self._runtime.broken:
             raise self._runtime._crews[0].failure()
@@ -209,3 +230,21 @@ class Executor(_core.Submitter, concurrent.futures.ThreadPoolExecutor):  # type:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.shutdown(cancel_futures=isinstance(error, KeyboardInterrupt))
+
+
+def _buffered(
+    pool: weakref.ref[Executor],
+    fn: Callable[..., T],
+    rows: Iterator[tuple[Any, ...]],
+    ahead: deque[concurrent.futures.Future[T]],
+    deadline: float | None,
+) -> Iterator[T]:
+    try:
+        while ahead:
+            if (executor := pool()) is not None:
+                ahead.extend(executor.submit(fn, *row) for row in islice(rows, 1))
+            ahead[0].result(None if deadline is None else deadline - time.monotonic())
+            yield ahead.popleft().result()
+    finally:
+        for future in ahead:
+            future.cancel()

@@ -5,8 +5,8 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from typing import Any, Generic, TypeVar, overload
 
 from fastq import _core
 from fastq._queues import check_count
@@ -16,9 +16,11 @@ T = TypeVar("T")
 Input = Iterable[Any] | AsyncIterable[Any]
 
 MOST_WINDOW = 4096
+EXACT_WINDOW = 256  # up to this size a window is kept full, since it may be meant as a number of requests at once
 BATCHES = 4  # in a window: enough that workers never wait for the consumer to read more input
 THREAD_CYCLE = 0.001  # seconds; a window that goes round faster than this is mostly hand-over
 REMOTE_CYCLE = 0.02
+NEEDS_ASYNC = "a map over an async iterable needs `async for`"
 
 
 class Window:
@@ -70,18 +72,27 @@ class Map(_core.Stream, Generic[T]):
         self._used, self._closed, self._reading = True, False, True
         remote = isinstance(queue, _core.Engine) and queue.remote
         self._window = Window(window, _core.width(queue), REMOTE_CYCLE if remote else THREAD_CYCLE)
-        sources = [iter(each) if isinstance(each, Iterable) else _iterate(each) for each in inputs]
-        self._input: Any = sources[0]
-        if self._star:
-            is_async = any(not isinstance(source, Iterator) for source in sources)
-            self._input = _zip_async(sources) if is_async else zip(*sources, strict=False)  # type: ignore[arg-type]
+        self._input: Any = None  # opened at first use, which shows how to read an input that has both forms
+        self._is_async = False
+        self._inputs: list[Any] = [each if isinstance(each, AsyncIterable) else iter(each) for each in inputs]
         self._used = False
+
+    def _open(self, is_async: bool) -> None:
+        inputs, self._inputs = self._inputs, []
+        self._is_async = is_async and any(isinstance(each, AsyncIterable) for each in inputs)
+        if self._is_async:
+            self._input = _zip_async(inputs) if self._star else aiter(inputs[0])
+        elif all(isinstance(each, Iterable) for each in inputs):
+            self._input = zip(*inputs, strict=False) if self._star else iter(inputs[0])
+        else:
+            raise TypeError(NEEDS_ASYNC)
 
     def _has_room(self) -> int:
         """How many items to read now."""
         size = self._window.size
         chunk = max(1, size // BATCHES)
-        return chunk if self._reading and self._ahead + chunk <= size else 0
+        room = min(chunk, size - self._ahead) if self._reading else 0
+        return room if room == chunk or size <= EXACT_WINDOW else 0
 
     def _launch(self, items: list[Any]) -> None:
         if items:
@@ -103,7 +114,7 @@ class Map(_core.Stream, Generic[T]):
                 return  # the input is slow, and must not hold them back
 
     async def _read_async(self) -> None:
-        if isinstance(self._input, Iterator):
+        if not self._is_async:
             return self._read()
         while self._has_room() and not (self._ahead and self._has_results()):
             try:
@@ -147,11 +158,12 @@ class Map(_core.Stream, Generic[T]):
         return time.monotonic()
 
     def _refill(self) -> None:
-        if self._reading and not isinstance(self._input, Iterator):
-            self._used = True
-            raise TypeError("a map over an async iterable needs `async for`")
         asked_at = self._begin()
         try:
+            if self._inputs:
+                self._open(False)
+            if self._is_async and self._reading:
+                raise TypeError(NEEDS_ASYNC)
             self._read()
             if not self._has_results():
                 self._ready.wait_blocking()
@@ -166,12 +178,18 @@ class Map(_core.Stream, Generic[T]):
     async def _next_async(self) -> T:
         asked_at = self._begin()
         try:
+            if self._inputs:
+                self._open(True)
             while not (value := self._pop()):
                 await self._read_async()
                 if self._has_results():
                     self._ready.set()  # and await it anyway, which yields now and then
                 await self._ready.wait()
-                if not self._collect(asked_at):
+                try:
+                    more = self._collect(asked_at)
+                except StopAsyncIteration as error:
+                    raise RuntimeError("map's function or input raised StopAsyncIteration") from error
+                if not more:
                     raise StopAsyncIteration
             return value[0]  # type: ignore[no-any-return]
         except BaseException:
@@ -183,7 +201,7 @@ class Map(_core.Stream, Generic[T]):
     def _stop(self) -> None:
         self.close()
         self._batches.clear()
-        self._input = None
+        self._input, self._inputs = None, []
 
     def close(self) -> None:
         """Cancel the items that have not been yielded."""
@@ -216,21 +234,36 @@ class SizedMap(Map[T]):
         return True
 
 
-def _iterate(source: object) -> Iterator[Any] | AsyncIterator[Any]:
-    return aiter(source) if isinstance(source, AsyncIterable) else iter(source)  # type: ignore[call-overload,no-any-return]
-
-
-async def _zip_async(sources: list[Any]) -> AsyncIterator[tuple[Any, ...]]:
+async def _zip_async(inputs: list[Any]) -> AsyncIterator[tuple[Any, ...]]:
+    sources = [aiter(each) if isinstance(each, AsyncIterable) else each for each in inputs]
     try:
         while True:
             row = []
             for source in sources:
-                row.append(next(source) if isinstance(source, Iterator) else await anext(source))  # noqa: PERF401
+                row.append(await anext(source) if isinstance(source, AsyncIterator) else next(source))
             yield tuple(row)
     except (StopIteration, StopAsyncIteration):
         return
 
 
+@overload
+def map(
+    fn: Callable[..., Coroutine[Any, Any, T]],
+    *iterables: Input,
+    priority: Priority | None = None,
+    queue: str | None = None,
+    ordered: bool = True,
+    window: int | None = None,
+) -> Map[T]: ...
+@overload
+def map(
+    fn: Callable[..., T],
+    *iterables: Input,
+    priority: Priority | None = None,
+    queue: str | None = None,
+    ordered: bool = True,
+    window: int | None = None,
+) -> Map[T]: ...
 def map(
     fn: Callable[..., Any],
     *iterables: Input,

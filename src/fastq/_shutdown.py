@@ -68,7 +68,8 @@ def shut_down(runtime: "Runtime", cancel: bool, deadline: Deadline) -> None:
             queue.stop(None if deadline.timeout == math.inf else deadline.remaining())
     for crew in runtime._crews:
         crew.join(deadline.remaining)
-    _core.report_failures(runtime)
+    if not runtime._private:  # an Executor's futures are commonly read after its with block
+        _core.report_failures(runtime)
 
 
 def _finish_foreground(runtime: "Runtime", deadline: Deadline) -> bool:

@@ -15,6 +15,8 @@ class Priority(Enum):
 
 
 class Pending(Enum):
+    """The type of PENDING, for annotating Pollable.poll."""
+
     PENDING = "pending"
 
     def __repr__(self) -> str:

@@ -8,6 +8,7 @@ cimport fastq._parts.state as state
 cimport fastq._parts.system as system
 from fastq._parts.atomics cimport word
 
+from _thread import interrupt_main
 from contextvars import Context
 from functools import partial
 
@@ -44,7 +45,7 @@ cdef class Engine(BaseQueue):
             (<object>self).submit(task, urgent, work)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt):
-                raise_soon_in_main()
+                interrupt_main()
             if state.claim_unstarted(&task.state, False):
                 abandon(task, error)
 

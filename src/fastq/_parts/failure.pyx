@@ -4,6 +4,8 @@ from libc.stdint cimport uint8_t
 
 cimport fastq._parts.atomics as atomics
 
+from _thread import interrupt_main
+
 from fastq._errors import log_error
 
 
@@ -54,10 +56,6 @@ cdef object call_logged(callback, argument):
         callback(argument)
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt):
-            raise_soon_in_main()
+            interrupt_main()  # Ctrl-C is for the program, not for this callback
         else:
             log_error("callback %r failed", callback, error=error)
-
-
-cdef object raise_soon_in_main
-from _thread import interrupt_main as raise_soon_in_main

@@ -67,6 +67,7 @@ cdef class Local(Wakeable):
     cdef object employer        # or else this does
     cdef PyObject* context      # owned: an idle Context, lent to each step
     cdef PyObject* initial_vars  # owned: what a worker's initializer left in its context
+    cdef PyObject* select       # borrowed: the Select that is polling an item
     cdef int budget
     cdef int shard
     cdef bint is_clock

@@ -10,11 +10,11 @@ cimport fastq._parts.sync as sync
 cimport fastq._parts.system as system
 from fastq._parts.atomics cimport word
 
+import asyncio
 import weakref
 from contextvars import Context, copy_context
 
-cdef object running_loop
-from asyncio import _get_running_loop as running_loop
+cdef object running_loop = asyncio._get_running_loop
 
 cdef enum:
     MOST_SKIPS = 256

@@ -28,7 +28,8 @@ cdef enum:
     PIECE = 100_000  # nanoseconds: how long HIGH may have to wait, and far above the cost of claiming a piece
     NO_RANGE = -1
 
-cdef void* finished_natives = NULL  # a stack, which the clock takes whole
+cdef void* finished_natives = NULL  # a stack
+cdef sync.Lock popping = 0
 
 
 @cython.final
@@ -59,6 +60,8 @@ cdef class NativeTask(Task):
                 outcome, self.work = self.work, outcome
                 drop_inputs(self)
                 leave_room(self)
+            elif outcome is not None:
+                (<Failure>outcome).seen = True  # another thread's is the one that counts
 
     cdef void wake_directly(self, Local joiner) noexcept:
         """Spare one blocked thread the wait for the clock."""
@@ -135,16 +138,22 @@ cdef void leave_to_clock(NativeTask task, bint at_once) noexcept nogil:
 
 
 cdef void announce_natives() noexcept:
-    cdef void* following = atomics.swap_pointer(&finished_natives, NULL)
     cdef NativeTask task
-    while following != NULL:
-        task = <NativeTask>following
-        following = task.next_finished
+    while (task := pop_finished()) is not None:  # one at a time, since a callback may block this thread
         if task.news:
             task.settle()
             if task.began:
                 record_step(task, task.began, task.ended, task.thread)
         announce(task, task.news, True, BACK)
+
+
+cdef NativeTask pop_finished():
+    sync.guard(&popping)  # with one popper at a time, the top cannot leave and come back
+    cdef void* top = atomics.load_pointer(&finished_natives)
+    while top != NULL and not atomics.cas_pointer(&finished_natives, &top, (<NativeTask>top).next_finished):
+        pass
+    sync.unguard(&popping)
+    return <NativeTask>top if top != NULL else None
 
 
 def spawn_native(size_t address, size, view, owner, str name, priority, queue):

@@ -8,7 +8,6 @@ cimport fastq._parts.capi as capi
 cimport fastq._parts.links as links
 cimport fastq._parts.runqueue as runqueue
 cimport fastq._parts.sync as sync
-from fastq._parts.atomics cimport word
 
 # How a task enters its queue. Flags.
 cdef enum:

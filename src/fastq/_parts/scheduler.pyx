@@ -1,5 +1,4 @@
 # A set of queues, and which one is current. Uses local, queue and task.
-cimport cython
 from cpython.object cimport PyObject
 
 cimport fastq._parts.atomics as atomics

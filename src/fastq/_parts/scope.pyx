@@ -27,11 +27,16 @@ cdef class Scope(Wakeable):
     cdef sync.Lock lock
     cdef int stage
     cdef BaseTask task
-    cdef object host     # the asyncio task, if it is one
+    cdef object host      # or the asyncio task
+    cdef Select select    # or the select, of whose items it is in the one at index
+    cdef Wakeable waker   # of that select
+    cdef Py_ssize_t index
     cdef uint32_t before  # the task's state, or the host's count of cancellations
 
     cdef int enter(self, bint is_async) except -1:
         cdef Local here = local()
+        select = polling_select(here) if is_async else None
+        is_async = is_async and select is None
         loop = driving_loop(here) if is_async else None
         host = current_asyncio_task(loop) if loop is not None else None
         task = <BaseTask>here.step.task if is_async and loop is None else None
@@ -41,6 +46,8 @@ cdef class Scope(Wakeable):
         if fresh:
             self.stage, self.task, self.host = INSIDE, task, host
             self.before = state.read(&self.task.state) if task is not None else before
+            if select is not None:
+                self.select, self.waker, self.index = select, select.waker, select.index
         sync.unguard(&self.lock)
         if not fresh:
             raise RuntimeError(f"a {type(self).__name__} can be entered only once")
@@ -55,15 +62,26 @@ cdef class Scope(Wakeable):
         sync.unguard(&self.lock)
         if fires and task is not None:
             wake_task(task, BACK)
+        elif fires and self.select is not None:
+            self.select.fired.append(self)
+            self.waker.wake()
         elif fires and host is not None:
             try:
                 host.get_loop().call_soon_threadsafe(self._cancel_host)
             except RuntimeError:
                 pass  # the loop is closed
 
-    def _cancel_host(self):
-        if self.stage == FIRED:
+    cdef bint deliver(self) noexcept:
+        """On the block's own thread. False if the block has ended."""
+        sync.guard(&self.lock)
+        cdef bint delivers = self.stage == FIRED
+        if delivers:
             self.stage = DELIVERED
+        sync.unguard(&self.lock)
+        return delivers
+
+    def _cancel_host(self):
+        if self.deliver():
             self.host.cancel()
 
     cdef bint leave(self) except -1:
@@ -76,6 +94,8 @@ cdef class Scope(Wakeable):
             return False
         if self.task is not None:
             return state.withdraw(&self.task.state, self.before)
+        if self.select is not None:
+            return not self.select.cancelling
         return self.host.uncancel() <= self.before
 
 
@@ -238,4 +258,4 @@ cdef object spawn_member(Group group, PyObject** args, Py_ssize_t count, PyObjec
     return task
 
 
-capi.fast_function(Group, "spawn", <void*>spawn_member, SPAWN_DOC)
+capi.fast_function(Group, "spawn", <void*>spawn_member, SPAWN_METHOD_DOC)

@@ -1,10 +1,10 @@
-# select. Uses task, wait, loop and join.
+# select. Uses local, task, wait, loop and join; it delivers the cancellations of scope.
 cimport cython
 from cpython.object cimport PyObject
 
 cimport fastq._parts.capi as capi
 
-from asyncio import isfuture
+from asyncio import CancelledError, isfuture
 
 from fastq._errors import needs_a_loop
 
@@ -14,48 +14,82 @@ from fastq._errors import needs_a_loop
 cdef class Select(Wait):
     """Sends to its items in turn. Each arranges for the same task to be woken, or yields a future to follow."""
 
-    cdef list items   # each becomes its iterator when first polled
-    cdef set blocked  # the indices whose future is not done
+    cdef list items    # each becomes its iterator when first polled
+    cdef dict blocked  # by index, the futures that are not done
+    cdef list fired    # the scopes inside items that ask to cancel theirs; any thread appends
     cdef Py_ssize_t begun
+    cdef Py_ssize_t index   # of the item that is being polled,
+    cdef PyObject* context  # and the context that it runs in
+    cdef bint cancelling
 
     cdef object poll(self):
-        cdef PyObject* out
-        cdef int how
         if self.waker is None:
             return NOT_YET
-        for index, item in enumerate(self.items):
+        cdef Local here = local()
+        cdef PyObject* outer = here.select
+        cdef int budget = here.budget
+        here.select, self.context = <PyObject*>self, capi.current_context()
+        try:
+            for index in range(len(self.items)):
+                self.index = index
+                here.budget = BUDGET  # or a ready item could lose to a later one
+                result = self.poll_item(index)
+                if result is not NOT_YET:
+                    return index, result
+            return NOT_YET
+        finally:
+            here.select, here.budget = outer, budget
+
+    cdef object poll_item(self, Py_ssize_t index):
+        cdef PyObject* out
+        cdef int how
+        if index == self.begun:
+            self.items[index] = await_iterator(self.items[index])
+            self.begun += 1
+        item = self.items[index]
+        if self.fired and self.take_fired(index):
             if index in self.blocked:
-                continue
-            if index == self.begun:
-                item = self.items[index] = await_iterator(item)
-                self.begun += 1
-            local().budget = BUDGET  # or a ready item could lose to a later one
+                self.blocked.pop(index).cancel()
+            how = throw_in(item, CancelledError(), &out)
+        elif index in self.blocked:
+            return NOT_YET
+        else:
             how = capi.PyIter_Send(<PyObject*>item, <PyObject*>None, &out)
-            result = capi.steal(out)
-            if how == capi.PYGEN_RETURN:
-                return index, result
-            if result is None:
-                self.waker.wake()
-            elif result is not NOT_YET:
-                self.follow(index, result)
+        result = capi.steal(out)
+        if how == capi.PYGEN_RETURN:
+            return result
+        if result is None:
+            self.waker.wake()
+        elif result is not NOT_YET:
+            self.follow(index, result)
         return NOT_YET
+
+    cdef bint take_fired(self, Py_ssize_t index) except -1:
+        for scope in self.fired[:]:
+            if (<Scope>scope).index == index:
+                self.fired.remove(scope)
+                if (<Scope>scope).deliver():
+                    self.waker.wake()  # for any other
+                    return True
+        return False
 
     cdef int follow(self, index, future) except -1:
         if type(self.waker) is not LoopWaker or not isfuture(future):
             raise needs_a_loop(future)
 
         def unblock(_future):
-            self.blocked.discard(index)
-            if self.waker is not None:
+            if self.blocked.get(index) is future:
+                del self.blocked[index]
                 self.waker.wake()
 
-        self.blocked.add(index)
+        self.blocked[index] = future
         future._asyncio_future_blocking = False
         future.add_done_callback(unblock)
         return 0
 
     def throw(self, error, value=None, traceback=None):
-        # The cause may be a timeout inside one of the items, which that item turns into its outcome.
+        # The cause may be an asyncio.timeout inside one of the items, which that item turns into its outcome.
+        self.cancelling = True
         try:
             for index, item in enumerate(self.items[:self.begun] if self.phase != ENDED else ()):
                 if capi.PyCoro_CheckExact(<PyObject*>item) and isinstance(error, BaseException):
@@ -71,9 +105,18 @@ cdef class Select(Wait):
             self.close()
 
     cdef void release(self) noexcept:
+        self.blocked.clear()
         for item in self.items:
             close_logged(item)
         self.items = []
+        self.fired.clear()
+
+
+cdef inline Select polling_select(Local here):
+    """The select whose item is running, if any. Another task on top of it has another context."""
+    if here.select != NULL and (<Select>here.select).context == capi.current_context():
+        return <Select>here.select
+    return None
 
 
 def select(*items):
@@ -83,5 +126,5 @@ def select(*items):
     check_items(items, "select")
     cdef Select wait = Select.__new__(Select)
     wait.items = [shield(item) if as_task(item) is not None else item for item in items]
-    wait.blocked = set()
+    wait.blocked, wait.fired = {}, []
     return wait

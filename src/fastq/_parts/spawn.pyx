@@ -216,13 +216,17 @@ cdef object spawn_function(PyObject* scheduler, PyObject** args, Py_ssize_t coun
     return spawn_on(scheduler, local(), args, count, names, NEAR)
 
 
-cdef const char* SPAWN_DOC = b"""spawn($self, work, /, *args, priority=None, queue=None, name=None)
+cdef const char* SPAWN_METHOD_DOC = b"""spawn($self, work, /, *args, priority=None, queue=None, name=None)
 --
 
-Run a coroutine, an awaitable, a Pollable, or a callable with args, on a worker. Returns its Task."""
+As fastq.spawn."""
 
-spawn = capi.fast_function("fastq", "spawn", <void*>spawn_function, SPAWN_DOC)
-capi.fast_function(Scheduler, "spawn", <void*>spawn_function, SPAWN_DOC)
+capi.fast_function(Scheduler, "spawn", <void*>spawn_function, SPAWN_METHOD_DOC)
+spawn = capi.fast_function("fastq", "spawn", <void*>spawn_function, b"""\
+spawn(work, /, *args, priority=None, queue=None, name=None)
+--
+
+Run a coroutine, an awaitable, a Pollable, or a callable with args, on a worker. Returns its Task.""")
 
 
 cdef Task spawn_call(BaseQueue queue, work, tuple args, bint urgent, int where):

@@ -78,8 +78,8 @@ cdef inline PyObject* call_work(BaseTask task) noexcept:
     return capi.PyObject_Vectorcall(<PyObject*>task.work, task.args, task.kind, NULL)
 
 
-cdef int throw_in(BaseTask task, error, PyObject** out) except -1:
-    throw = getattr(task.work, "throw", None)
+cdef int throw_in(work, error, PyObject** out) except -1:
+    throw = getattr(work, "throw", None)
     if throw is None:
         raise error
     try:
@@ -118,11 +118,11 @@ cdef int advance(BaseTask task, bint first, PyObject** out) except -1:
         task.work = await_iterator(task.work)
         task.kind = COROUTINE
     if not first and state.take_throw(&task.state):
-        how = throw_in(task, CancelledError(), out)
+        how = throw_in(task.work, CancelledError(), out)
     else:
         how = capi.PyIter_Send(<PyObject*>task.work, <PyObject*>None, out)
     while how == capi.PYGEN_NEXT and out[0] != <PyObject*>NOT_YET and out[0] != <PyObject*>None:
-        how = throw_in(task, needs_a_loop(capi.steal(out[0])), out)
+        how = throw_in(task.work, needs_a_loop(capi.steal(out[0])), out)
     return how
 
 
