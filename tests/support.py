@@ -154,13 +154,13 @@ def start_script(*parts, **options):
 
 
 def finish_script(process, returncode=0, quiet=True, timeout=PATIENCE):
-    """Wait for a started script, and check its exit status and, if `quiet`, that its stderr is empty."""
+    """Wait for a started script, and check its exit status (unless None) and, if `quiet`, that stderr is empty."""
     try:
         out, err = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
         process.send_signal(6)  # on SIGABRT, faulthandler prints where it hangs
         raise AssertionError("the script hangs:\n" + "".join(process.communicate(timeout=PATIENCE))) from None
-    assert process.returncode == returncode, f"exit status {process.returncode}\n{out}{err}"
+    assert returncode in (None, process.returncode), f"exit status {process.returncode}\n{out}{err}"
     assert not (quiet and err), err
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 

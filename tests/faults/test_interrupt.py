@@ -1,0 +1,177 @@
+"""Ctrl-C."""
+
+import signal
+
+import pytest
+
+from support import finish_script, run_script, start_script
+
+BLOCKING_CALLS = """
+    import os, signal, threading, time, fastq
+
+    def interrupt(call, target):
+        "Seconds from the signal to the KeyboardInterrupt."
+        sent = []
+
+        def send():
+            sent.append(time.monotonic())
+            signal.pthread_kill(target().ident, signal.SIGINT)
+
+        timer = threading.Timer(0.01, send)
+        try:
+            timer.start()
+            call()
+        except KeyboardInterrupt:
+            return time.monotonic() - sent[0]
+        raise SystemExit("it returned")
+
+    def group():
+        with fastq.TaskGroup() as group:
+            group.spawn(never())
+
+    def never():
+        return fastq.sleep(float("inf"))
+
+    go = threading.Event()
+    rt = fastq.Runtime(queues=[fastq.Queue("full", 1, capacity=1, block=True), fastq.Queue("free", 1)]).run()
+    task = fastq.spawn(go.wait, queue="full")
+    fastq.spawn(int, queue="full")
+    closing, pool, lock = fastq.Runtime(high=1), fastq.Executor(1), fastq.Lock()
+    closing.spawn(go.wait)
+    future = pool.submit(go.wait)
+    lock.acquire_blocking()
+    calls = {
+        "join": task.join,
+        "result": lambda: task.result(1000),
+        "exception": task.exception,
+        "fastq.join": lambda: fastq.join(task, never()),
+        "try_join": lambda: fastq.try_join(task, never()),
+        "block_on": lambda: fastq.block_on(never()),
+        "as_completed": lambda: list(fastq.as_completed([task])),
+        "spawn": lambda: fastq.spawn(never(), queue="full"),
+        "map": lambda: list(fastq.map(go.wait, [None], queue="blocking")),
+        "group": group,
+        "recv": fastq.Channel().recv_blocking,
+        "send": lambda: fastq.Channel(0).send_blocking(1),
+        "event": fastq.Event().wait_blocking,
+        "lock": lock.acquire_blocking,
+        "semaphore": fastq.Semaphore(0).acquire_blocking,
+        "future": future.result,
+        "executor shutdown": pool.shutdown,
+        "shutdown": closing.shutdown,
+    }
+"""
+
+
+@pytest.mark.parametrize("target", ["main_thread", "current_thread"])
+def test_every_blocking_call_answers_whichever_thread_gets_the_signal(target):
+    check = f"""
+        for name, call in calls.items():
+            if not any(interrupt(call, threading.{target}) < 0.1 for _ in range(10)):  # a loaded machine may miss some
+                print(name, "is slow")
+        go.set()
+        print(task.join())
+    """
+    assert run_script(BLOCKING_CALLS, check).stdout == "True\n"
+
+
+def test_block_on_answers_while_it_is_busy_and_runs_the_clean_up():
+    script = """
+        import os, signal, threading, fastq
+
+        async def work(step):
+            try:
+                threading.Timer(0.01, os.kill, [os.getpid(), signal.SIGINT]).start()
+                while True:
+                    await step()
+            finally:
+                print("cleaned up")
+
+        for step in fastq.yield_now, fastq.Event().wait:
+            try:
+                fastq.block_on(work(step))
+            except KeyboardInterrupt:
+                print("interrupted")
+    """
+    assert run_script(script).stdout == "cleaned up\ninterrupted\n" * 2
+
+
+BACKLOG = """
+    import threading, time, fastq
+
+    async def background():
+        try:
+            started.set()
+            await fastq.sleep(float("inf"))
+        finally:
+            print("cleaned up")
+
+    def fill():
+        fastq.spawn(background()).detach()
+        started.wait()
+        return [fastq.spawn(time.sleep, 0.05, queue=queue) for queue in ["low"] * 5000 + ["blocking"] * 50_000]
+
+    def announce():
+        timer = threading.Timer(0.1, print, ["ready"])
+        timer.daemon = True
+        timer.start()
+
+    started = threading.Event()
+"""
+
+
+@pytest.mark.parametrize(
+    "main",
+    [
+        "tasks = fill(); announce(); fastq.join(*tasks)",
+        "with fastq.Runtime(): fill(); announce(); time.sleep(1000)",
+        "with fastq.Runtime(): fill(); announce()",
+        "fill(); announce()",
+    ],
+    ids=["in a join", "in a block", "during shutdown", "during exit"],
+)
+def test_one_ctrl_c_ends_a_program_with_minutes_of_backlog(main):
+    with start_script(BACKLOG, main) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(signal.SIGINT)
+        result = finish_script(process, returncode=None, quiet=False)
+    assert result.returncode in (0, -signal.SIGINT, 128 + signal.SIGINT)
+    assert result.stdout == "cleaned up\n"
+    assert result.stderr.count("Traceback") <= 1, result.stderr
+
+
+@pytest.mark.parametrize("stuck", ["threading.Event().wait()", "all(iter(lambda: True, False))"], ids=["idle", "busy"])
+def test_a_second_ctrl_c_abandons_a_call_that_will_not_end(stuck):
+    script = f"""
+        import threading, time, fastq
+
+        def work():
+            print("ready")
+            try:
+                while True:
+                    time.sleep(0.001)
+                    fastq.check_cancelled()
+            finally:
+                time.sleep(0.1)
+                print("cancelled")
+                {stuck}
+
+        fastq.spawn(work).join()
+    """
+    with start_script(script) as process:
+        for line in "ready\n", "cancelled\n":
+            assert process.stdout.readline() == line
+            process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in finish_script(process, -signal.SIGINT, quiet=False).stderr
+
+
+def test_a_signal_handler_may_spawn_and_join_inside_a_wait():
+    script = """
+        import signal, fastq
+        event = fastq.Event()
+        signal.signal(signal.SIGALRM, lambda *_: fastq.spawn(lambda: event.set() or fastq.sleep(0.01)).join())
+        task = fastq.spawn(event.wait())
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        print(task.join())
+    """
+    assert run_script(script).stdout == "True\n"
