@@ -1,0 +1,95 @@
+"""ProcessQueue: parcels go to a loky pool, which is replaced when it breaks."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from fastq import _exit
+from fastq._core import Scheduler
+from fastq._engines.executor import ParcelEngine
+from fastq._engines.parcel import Parcel
+
+PR_SET_PDEATHSIG = 1
+
+
+class ProcessEngine(ParcelEngine):
+    def __init__(self, scheduler: Scheduler, name: str, workers: int) -> None:
+        super().__init__(scheduler, name, workers, depth=2 * workers)
+
+    def open(self) -> None:
+        from multiprocessing import resource_tracker
+
+        import loky
+
+        pool = loky.ProcessPoolExecutor(self.workers, initializer=_set_up_worker, initargs=(os.getpid(),))
+        # Workers inherit this mask, which shields them until they have a handler. Starting the tracker clears it.
+        resource_tracker.ensure_running()
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            with _exit_left_to_fastq():
+                pool.submit(int)  # starts the workers
+        except BaseException:
+            pool.shutdown(kill_workers=True)
+            raise
+        self._pool = pool
+
+    def send(self, parcel: Parcel) -> Future[Any]:
+        try:
+            future: Future[Any] = self._pool.submit(parcel)
+        except BrokenExecutor:  # refused, so this is not a second sending
+            self._pool.shutdown()
+            self.open()
+            future = self._pool.submit(parcel)
+        return future
+
+    def close(self, abandoned: bool) -> None:
+        self._pool.shutdown(kill_workers=abandoned)
+
+
+def _set_up_worker(parent: int) -> None:
+    # A terminal sends Ctrl-C to every process of the program, but what it means is for the parent to decide.
+    # Unlike SIG_IGN, a handler is not passed on to the commands that a task runs.
+    signal.signal(signal.SIGINT, lambda number, frame: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+    if sys.platform == "linux":
+        import ctypes
+
+        # Die with the thread that started this process, even in the middle of a call that holds the GIL.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:  # it is too late for that
+        os._exit(1)
+
+
+@contextmanager
+def _exit_left_to_fastq() -> Iterator[None]:
+    """Start a pool without loky's exit hook, which would close it while the program's threads may still need it."""
+    from loky import process_executor
+
+    _register_hooks(os.getpid())
+    process_executor.process_pool_executor_at_exit = True
+    try:
+        yield
+    finally:
+        process_executor.process_pool_executor_at_exit = None  # what loky leaves there, so other pools get the hook
+
+
+@cache
+def _register_hooks(pid: int) -> None:
+    from multiprocessing import process, util
+
+    from loky import process_executor
+
+    def disown_pools() -> None:  # or a child of os.fork() tries, as it exits, to wake and join its parent's
+        process_executor._threads_wakeups.clear()
+        process._children.clear()  # type: ignore[attr-defined]
+
+    os.register_at_fork(after_in_child=disown_pools)
+    # multiprocessing's exit hook may run before fastq's. It closes the pools' pipes (at 10) and joins their workers.
+    util.Finalize(None, _exit._stop, exitpriority=100)

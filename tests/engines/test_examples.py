@@ -1,0 +1,33 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import PATIENCE
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+PROCESSES = """\
+the longest chain below 100000 starts at 77031 and takes 350 steps
+twice that takes 351
+(3, 50)
+ZeroDivisionError
+(50, 0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "needs", "output"),
+    [
+        ("pipeline", "aiohttp", "wrote 100 rows, which add up to 161700\n"),
+        ("processes", "loky", PROCESSES),
+        ("cluster", "distributed", "2**31 - 1 is prime: True\n2262 primes below 20000\n"),
+    ],
+    ids=["pipeline", "processes", "cluster"],
+)
+def test_example(name, needs, output):
+    pytest.importorskip(needs)
+    command = [sys.executable, EXAMPLES / f"{name}.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE)
+    assert (done.returncode, done.stdout) == (0, output), done.stderr
+    assert not done.stderr or needs == "distributed"  # Dask logs as it pleases
