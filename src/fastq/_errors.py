@@ -1,8 +1,10 @@
 """fastq's exceptions, its log, and its advice on asyncio."""
 
+import _thread
 import concurrent.futures
 import contextlib
 import logging
+import traceback
 
 logger = logging.getLogger("fastq")
 
@@ -43,9 +45,16 @@ class NativeError(Exception):
         return f"the native function returned {self.code}"
 
 
-def log_error(message: str, *args: object, error: BaseException | None = None) -> None:
-    with contextlib.suppress(BaseException):  # a handler that raises must not hurt a worker
-        logger.error(message, *args, exc_info=error)
+def log_error(message: str, *args: object, error: BaseException | None = None, level: int = logging.ERROR) -> None:
+    """Never raises, so that a handler that does cannot hurt a worker."""
+    try:
+        logger.log(level, message, *args, exc_info=error)
+    except KeyboardInterrupt:
+        _thread.interrupt_main()
+    except BaseException as failure:
+        with contextlib.suppress(BaseException):
+            for each in filter(None, (error, failure)):
+                traceback.print_exception(each)
 
 
 def needs_a_loop(yielded: object) -> RuntimeError:

@@ -110,14 +110,16 @@ class Runtime(_core.Scheduler):
             raise RuntimeError("this Runtime has been shut down")
 
     def _start(self) -> None:
-        with self._lock:
-            if self._phase != Phase.NEW:
-                return
-            _exit.enrol(self)
-            self._build()
+        if self._phase != Phase.NEW:
+            return
         try:
-            for crew in self._crews:
-                crew.start()
+            with self._lock:
+                if self._phase != Phase.NEW:
+                    return
+                _exit.enrol(self)
+                self._build()
+                for crew in self._crews:
+                    crew.start()
             for crew in self._crews:
                 crew.await_initializers()
         except BaseException:

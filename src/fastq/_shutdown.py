@@ -1,12 +1,13 @@
 """The order in which a runtime stops."""
 
+import logging
 import math
 import time
 from typing import TYPE_CHECKING
 
 from fastq import _core, _inspect
 from fastq._core import Phase
-from fastq._errors import logger
+from fastq._errors import log_error
 
 if TYPE_CHECKING:
     from fastq._runtime import Runtime
@@ -37,7 +38,7 @@ class Deadline:
         if not self.complained and time.monotonic() - self.start > PATIENCE and tasks:
             self.complained = True
             waiting = [task for task in tasks if not task.done()]
-            logger.warning("shutdown is waiting for:\n%s", _inspect.describe(waiting, most=20))
+            log_error("shutdown is waiting for:\n%s", _inspect.describe(waiting, most=20), level=logging.WARNING)
 
 
 def drain(runtime: "Runtime") -> bool:

@@ -16,6 +16,7 @@ cdef extern from "cpython.h":
     PyThreadState* PyEval_SaveThread()
     void PyEval_RestoreThread(PyThreadState*) nogil
     PyObject* PyThreadState_GetDict()
+    bint is_finalizing "Py_IsFinalizing"()
 
     void incref "Py_INCREF"(PyObject*)
     void decref "Py_DECREF"(PyObject*)

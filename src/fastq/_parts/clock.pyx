@@ -172,6 +172,7 @@ cdef void retry_soon() noexcept:
 def enrol(Crew member not None):
     """Have the clock start the crew's threads when they are wanted."""
     running_crews.append(member)
+    sync.ring_by(&alarm, 0)  # it may have rung for this crew already, in vain
     start_clock()
 
 

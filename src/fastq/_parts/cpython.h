@@ -39,6 +39,10 @@ static inline void fq_hand_over(PyObject *o) {
 #define fq_make_immortal(o) ((void)0)
 #endif
 
+#if PY_VERSION_HEX < 0x030D0000
+#define Py_IsFinalizing _Py_IsFinalizing
+#endif
+
 #define fq_current_context() (PyThreadState_Get()->context)
 #define fq_function_name(f) (((PyFunctionObject *)(f))->func_qualname)
 #define fq_has_await(o) (Py_TYPE(o)->tp_as_async && Py_TYPE(o)->tp_as_async->am_await)

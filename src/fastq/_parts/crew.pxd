@@ -33,6 +33,7 @@ cdef struct Crew:
     sync.Lock lock      # for writing the rest, and for raising busy otherwise
     word keep           # threads beyond these leave when they have been idle for a while
     word dismissed      # all of them leave once none is busy
+    word stalled        # the last thread that it tried to start did not
     word threads        # the wanted ones included
     word wanted         # roused, and not yet started
     Worker* idle        # the most recent first, since its cache is warm
@@ -80,7 +81,8 @@ cdef inline bint is_crowded(Crew* crew) noexcept nogil:
 
 cdef inline bint is_exhausted(Crew* crew) noexcept nogil:
     """Every thread that it may have is waiting."""
-    return not atomics.load(&crew.busy) and atomics.load(&crew.threads) >= crew.limit and not has_idle(crew)
+    cdef bint at_limit = atomics.load(&crew.threads) >= crew.limit or atomics.load(&crew.stalled)
+    return at_limit and not atomics.load(&crew.busy) and not has_idle(crew)
 
 
 cdef inline bint has_idle(Crew* crew) noexcept nogil:
@@ -197,6 +199,7 @@ cdef inline bint reserve_thread(Crew* crew, word up_to) noexcept nogil:
 cdef inline void forget_thread(Crew* crew) noexcept nogil:
     """A thread failed to start. The caller does W2 after a while, since at once it would only fail again."""
     sync.lock(&crew.lock)
+    atomics.store(&crew.stalled, True)
     atomics.add(&crew.threads, -1)
     atomics.add(&crew.busy, -1)
     count_searching(crew, -1)

@@ -14,7 +14,7 @@ from fastq._parts.atomics cimport word
 
 from asyncio import CancelledError
 
-from fastq._errors import explain_missing_loop, needs_a_loop
+from fastq._errors import TaskCancelled, explain_missing_loop, needs_a_loop
 
 # What a poll gives, and an await yields to its task, until it is woken.
 cdef object NOT_YET = object()
@@ -189,7 +189,7 @@ cdef void finish_with_error(BaseTask task, Local here, error) noexcept:
     try:
         if task.traits & VERBATIM:
             outcome = new_failure(error, task.label)
-        elif isinstance(error, CancelledError):
+        elif isinstance(error, CancelledError) or isinstance(error, TaskCancelled) and has(task, state.CANCEL):
             how = state.CANCELLED
         else:
             outcome = new_failure(raisable(error), task.label)

@@ -28,6 +28,10 @@ cdef enum:
     BEGUN
     ENDED
 
+cdef enum:
+    AWAITED = 1
+    SPAWNED = 2
+
 cdef enum:  # nanoseconds between looks at what no wake announces
     SIGNAL_INTERVAL = 40_000_000
     DEADLOCK_INTERVAL = 500_000_000
@@ -43,7 +47,7 @@ cdef class Wait(Wakeable):
     cdef Wakeable waker
     cdef uint8_t phase
     cdef uint8_t driven   # by some thread, at this moment
-    cdef uint8_t spawned
+    cdef uint8_t claimed  # 0, AWAITED or SPAWNED
     cdef uint8_t pinned   # it owns a reference to itself, because a list or heap points into it
 
     cdef object poll(self):
@@ -68,6 +72,12 @@ cdef class Wait(Wakeable):
         """Whether an event loop may do well to spin for it."""
         return False
 
+    cdef inline bint claim(self, uint8_t how) noexcept:
+        cdef uint8_t old = self.claimed if capi.GIL else atomics.swap8(&self.claimed, how)
+        if capi.GIL:
+            self.claimed = how
+        return not old and self.phase == FRESH
+
     cdef inline void pin(self) noexcept:
         if not self.pinned:
             self.pinned = True
@@ -78,8 +88,11 @@ cdef class Wait(Wakeable):
             warn_never_awaited(type(self))
 
     def __await__(self):
-        if self.phase != FRESH:
+        if not self.claim(AWAITED):
             raise RuntimeError("this fastq awaitable has been awaited already")
+        return self
+
+    def __iter__(self):
         return self
 
     def __next__(self):  # types.pyx puts wait_next in its slot
@@ -160,7 +173,7 @@ cdef int wait_send(Wait wait, PyObject* _value, PyObject** out) except -1:
             here = local()
             if wait.phase == FRESH:
                 wait.phase = BEGUN
-                if not wait.spawned and must_yield(here):
+                if atomics.load8_relaxed(&wait.claimed) != SPAWNED and must_yield(here):
                     here.budget = BUDGET
                     suspends = True
                     out[0] = new_reference(None)
@@ -247,6 +260,8 @@ cdef object park_for(Wait wait, Local here, int64_t deadline):
             result = wait.poll()
             if result is not NOT_YET or system.now() >= deadline:
                 return result
+            if capi.is_finalizing():
+                raise RuntimeError("cannot wait after interpreter shutdown, when no other thread runs")
             if system.now() >= look_at:
                 patience = wait.patience(here) if look_at and waiting and deadline == system.FOREVER else 0
                 starved = starved + 1 if patience else 0
@@ -293,6 +308,9 @@ cdef class Yield:
     def __await__(self):
         return self
 
+    def __iter__(self):
+        return self
+
     def __next__(self):  # types.pyx puts yield_next in its slot
         if yield_next(self) == NULL:
             raise StopIteration
@@ -330,7 +348,7 @@ cdef int claim_coroutine(coroutine) except -1:
     if capi.PyCoro_CheckExact(<PyObject*>coroutine):
         claimed = capi.claim_coroutine(<PyObject*>coroutine)
     elif isinstance(coroutine, Wait):
-        claimed = not atomics.swap8(&(<Wait>coroutine).spawned, True) and (<Wait>coroutine).phase == FRESH
+        claimed = (<Wait>coroutine).claim(SPAWNED)
     if claimed < 0:
         mark = object()
         try:

@@ -76,6 +76,7 @@ cdef class Crew:
         cdef Worker* worker = self.take_seat()
         cdef word entry = 0
         cdef bint initialized = eager
+        atomics.store(&self.shared.stalled, False)
         here.worker = worker
         here.scheduler = <PyObject*>(<BaseQueue>self.queues[0]).scheduler
         atomics.add(&machine.awake, 1)
