@@ -35,7 +35,8 @@ soak: $(ENV)/has-fastq
 # ThreadSanitizer cannot see the locks inside a free-threaded CPython, unless that is built with it too.
 sanitize: $(if $(FREE_THREADED),,tsan) asan
 
-tsan: FLAGS := -fsanitize=thread
+# With thread-local variables on the heap, ThreadSanitizer would misread how glibc frees them.
+tsan: FLAGS := -fsanitize=thread -ftls-model=initial-exec
 tsan: OPTIONS := TSAN_OPTIONS=halt_on_error=1
 asan: FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all
 asan: OPTIONS := ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=$(if $(FREE_THREADED),debug,malloc)
@@ -44,7 +45,7 @@ SANITIZED = $(shell setarch -R true 2>/dev/null && echo setarch -R) env $(OPTION
 	LD_PRELOAD=$$($(CC) -print-file-name=lib$@.so) PYTHONPATH=$(ENV)/$@ $(PY)
 
 tsan asan: %: $(ENV)/has-test $(ENV)/%/fastq
-	$(SANITIZED) -m pytest --quiet --capture=no tests/stress
+	$(SANITIZED) -m pytest --quiet --exitfirst --capture=no tests/stress
 	$(SANITIZED) tests/stress/soak.py --scale 0.1 $(or $(ARGS),--seconds 60)
 
 dist: $(ENV)/has-dist $(ENV)/wheel

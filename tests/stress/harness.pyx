@@ -226,7 +226,7 @@ cdef class Pool:
             while entry:
                 gil.set_active(worker, worker.lane.queue)
                 action = state.pop(&(<Job*>entry).state)
-                if action == state.RUN:
+                if action in (state.START, state.RUN):
                     self.step(<Job*>entry, worker, False)
                 elif action == state.RELEASE:
                     self.release(<Job*>entry)

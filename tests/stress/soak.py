@@ -162,6 +162,7 @@ def main():
 
     start = time.monotonic()
     with ThreadPoolExecutor(2) as pool:
+        list(pool.map(threading.Barrier(2).wait, [STALL] * 2))  # both its threads are part of the baseline
         tasks, first, last = soak(random.Random(args.seed), pool, is_over, args.scale)
     changes = ", ".join(f"{name} {first[name]} -> {last[name]}" for name in first)
     print(f"{tasks:,} tasks in {time.monotonic() - start:.0f} s, each ended once; {changes}")

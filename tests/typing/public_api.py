@@ -5,8 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, assert_type
 
 import fastq
-from fastq import Err, Ok, Task
-from fastq._values import Pending
+from fastq import Err, Ok, Pending, Task
 
 
 def length(text: str) -> int:
