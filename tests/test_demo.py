@@ -6,9 +6,9 @@ import zlib
 from hashlib import sha256
 
 import pytest
+from support import PATIENCE
 
 from fastq import demo
-from support import PATIENCE
 
 
 @pytest.fixture

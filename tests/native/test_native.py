@@ -6,10 +6,10 @@ import weakref
 from array import array
 
 import pytest
+from support import PATIENCE, eventually, in_threads, thread_name
 
 import fastq
 from fastq import native
-from support import PATIENCE, eventually, in_threads, thread_name
 
 ARRIVED, OPEN, DONE = range(3)
 CALL = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)

@@ -1,9 +1,9 @@
 import asyncio
 
 import pytest
+from support import Boom, forever, throw
 
 import fastq
-from support import Boom, forever, throw
 
 
 @pytest.fixture(params=["for", "async for", "async for in asyncio"])

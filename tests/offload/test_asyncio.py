@@ -5,9 +5,9 @@ import threading
 import weakref
 
 import pytest
+from support import PATIENCE, Boom, Token, eventually, forever, in_threads, thread_name, throw
 
 import fastq
-from support import PATIENCE, Boom, Token, eventually, forever, in_threads, thread_name, throw
 
 
 def test_await_gives_the_value_or_the_error(rt, run):

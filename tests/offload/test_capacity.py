@@ -2,9 +2,9 @@ import asyncio
 import threading
 
 import pytest
+from support import PATIENCE, eventually, forever, in_threads, wait
 
 import fastq
-from support import PATIENCE, eventually, forever, in_threads, wait
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import tarfile
 from pathlib import Path
 
 import pytest
-
 from support import eventually, finish_script, run_script, start_script
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -7,9 +7,9 @@ import signal
 import threading
 
 import pytest
+from support import PATIENCE, Boom, finish_script, in_threads, start_script, thread_name, throw
 
 import fastq
-from support import PATIENCE, Boom, finish_script, in_threads, start_script, thread_name, throw
 
 user = contextvars.ContextVar("user", default=None)
 

@@ -11,9 +11,9 @@ import weakref
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import PATIENCE, Boom, Gate, Token, eventually, in_threads, run_script, thread_name, throw
 
 import fastq
-from support import PATIENCE, Boom, Gate, Token, eventually, in_threads, run_script, thread_name, throw
 
 
 @pytest.fixture(params=[cf.ThreadPoolExecutor, fastq.Executor], ids=["standard", "fastq"])

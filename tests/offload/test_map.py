@@ -7,9 +7,9 @@ import time
 import weakref
 
 import pytest
+from support import PATIENCE, Boom, Token, eventually, forever, in_threads, thread_name, throw, wait
 
 import fastq
-from support import PATIENCE, Boom, Token, eventually, forever, thread_name, throw, wait
 
 DEFAULT_WINDOW_CAP = 4096
 
@@ -150,6 +150,16 @@ def test_the_input_is_read_on_the_consumers_thread(rt):
     assert set(fastq.map(str, names)) == {thread_name()}
 
 
+def test_items_from_a_slow_input_start_without_waiting_for_more(rt):
+    def source():
+        for _ in range(3):
+            time.sleep(0.005)
+            yield (started := threading.Event())
+            assert started.wait(PATIENCE / 4)
+
+    assert len(list(fastq.map(threading.Event.set, source(), window=64))) == 3
+
+
 @pytest.mark.parametrize("ordered", [True, False])
 @pytest.mark.parametrize("window", [1, 4, 100, None])
 def test_an_endless_input_is_never_read_past_the_window(consume, window, ordered):
@@ -285,6 +295,16 @@ def test_stopping_cancels_the_rest(solo, gate, how):
     gate.open()
     solo.shutdown(timeout=PATIENCE)
     assert max(ran) <= 2
+
+
+def test_close_from_another_thread_ends_the_loop(rt, gate):
+    def source():
+        yield 1
+        in_threads(results.close)  # the worst moment: the consumer is about to wait
+        yield 2
+
+    results = fastq.map(gate, source())
+    assert in_threads(lambda: list(results)) == [[]]
 
 
 def test_cancelling_the_consumer_cancels_coroutines_and_running_calls(rt):

@@ -1,9 +1,9 @@
 import asyncio
 
 import pytest
+from support import PATIENCE
 
 import fastq
-from support import PATIENCE
 
 HOSTS = {
     "worker": lambda coroutine: fastq.spawn(coroutine).join(PATIENCE),

@@ -13,10 +13,10 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from support import eventually
 
 import fastq
 from fastq._core import advance_clock
-from support import eventually
 
 LIMIT = 1000
 FORMS = st.sampled_from(["plain", "timeout", "select"])

@@ -4,9 +4,9 @@ import math
 import weakref
 
 import pytest
+from support import PATIENCE, Token, in_threads
 
 import fastq
-from support import PATIENCE, Token, in_threads
 
 
 def drain(channel):

@@ -5,9 +5,9 @@ import gc
 import threading
 
 import pytest
+from support import PATIENCE, Boom, wait
 
 import fastq
-from support import PATIENCE, Boom, wait
 
 
 async def count(closed, error=None):

@@ -1,9 +1,9 @@
 import asyncio
 
 import pytest
+from support import PATIENCE, Boom
 
 import fastq
-from support import PATIENCE, Boom
 
 MUTEXES = pytest.mark.parametrize("mutex", [fastq.Lock, lambda: fastq.Semaphore(1)], ids=["Lock", "Semaphore"])
 

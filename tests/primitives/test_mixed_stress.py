@@ -6,9 +6,9 @@ import random
 import threading
 
 import pytest
+from support import PATIENCE, in_threads
 
 import fastq
-from support import PATIENCE, in_threads
 
 ROUNDS = 400
 

@@ -1,11 +1,12 @@
 import asyncio
 import contextlib
 import math
+import threading
 
 import pytest
+from support import PATIENCE, Boom, forever, throw, wait
 
 import fastq
-from support import PATIENCE, Boom, forever, throw
 
 
 async def selecting(*items):
@@ -107,6 +108,40 @@ def test_an_item_may_go_on_after_its_own_timeout(run):
 
 def test_under_asyncio_items_may_await_asyncio(rt):
     assert asyncio.run(selecting(forever(), asyncio.sleep(3600), asyncio.sleep(0.001, "slept"))) == (2, "slept")
+
+
+def test_a_losing_asyncio_future_is_left_as_it_was(rt):
+    async def main():
+        stop = asyncio.get_running_loop().create_future()
+        before = repr(stop)  # which lists its callbacks
+        assert await fastq.select(stop, fastq.yield_now()) == (1, None)
+        assert repr(stop) == before
+
+    asyncio.run(main())
+
+
+def test_a_group_inside_an_item_cancels_only_that_item(run):
+    async def recovering():
+        with pytest.raises(ExceptionGroup):
+            async with fastq.TaskGroup() as group:
+                group.spawn(forever())
+                group.spawn(throw)
+                await forever()
+        return "recovered"
+
+    assert run(selecting(forever(), recovering())) == (1, "recovered")
+
+
+def test_the_group_of_a_loser_is_cancelled(run):
+    started, ended = fastq.Event(), threading.Event()
+
+    async def loser():
+        async with fastq.TaskGroup() as group:
+            group.spawn(forever(started, ended))
+            await forever()
+
+    assert run(selecting(loser(), started.wait())) == (1, True)
+    wait(ended)
 
 
 def test_bad_items():

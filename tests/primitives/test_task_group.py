@@ -3,9 +3,9 @@ import contextlib
 import threading
 
 import pytest
+from support import PATIENCE, Boom, forever, throw, wait
 
 import fastq
-from support import PATIENCE, Boom, forever, throw, wait
 
 
 @pytest.fixture(params=["with", "with on a worker", "async with", "async with in block_on", "async with in asyncio"])

@@ -8,10 +8,10 @@ import tracemalloc
 import weakref
 
 import pytest
+from support import PATIENCE, Boom, Token, eventually, run_script, wait
 
 import fastq
 from fastq._core import advance_clock
-from support import PATIENCE, Boom, Token, eventually, run_script, wait
 
 HOUR = 3600
 
