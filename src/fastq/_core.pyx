@@ -1,5 +1,5 @@
 # cython: language_level=3, freethreading_compatible=True, binding=False, auto_pickle=False, autotestdict=False
-# cython: boundscheck=False, wraparound=False, cdivision=True, annotation_typing=False
+# cython: boundscheck=False, wraparound=False, cdivision=True, annotation_typing=False, infer_types=True
 # cython: embedsignature=True, embedsignature.format=clinic
 """The core of fastq: one extension, so that calls between its parts can be inlined.
 

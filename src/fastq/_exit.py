@@ -1,7 +1,8 @@
 """What happens to runtimes when the program ends.
 
 The first stage runs before the hooks of concurrent.futures and loky, whose pools our tasks may need, and before
-non-daemon threads are joined: it waits for the work, and refuses nothing. The second runs after them, and shuts down.
+non-daemon threads are joined: it waits for the work, and refuses nothing. The second shuts down: straight after, if
+there is no such thread, and else once they have ended.
 """
 
 import atexit
@@ -77,8 +78,10 @@ def _drain() -> None:
         for runtime in running.copy():
             _shutdown.cancel_all(runtime)
     multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process():
-        _stop()  # its children may skip atexit
+    alone = all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate())
+    if alone or (multiprocessing and multiprocessing.parent_process()):  # whose children may skip atexit
+        with _threads_allowed():
+            _stop()
 
 
 def _stop() -> None:

@@ -1,6 +1,7 @@
 """map: a streaming, bounded map over a queue's workers."""
 
 import builtins
+import math
 import threading
 import time
 import warnings
@@ -19,17 +20,18 @@ MOST_WINDOW = 4096
 EXACT_WINDOW = 256  # up to this size a window is kept full, since it may be meant as a number of requests at once
 BATCHES = 4  # in a window: enough that workers never wait for the consumer to read more input
 THREAD_CYCLE = 0.001  # seconds; a window that goes round faster than this is mostly hand-over
-REMOTE_CYCLE = 0.02
+REMOTE_CYCLE = 0.25  # room for a few parcels a worker
 NEEDS_ASYNC = "a map over an async iterable needs `async for`"
 
 
 class Window:
     """How far ahead of the consumer the input may be read."""
 
-    def __init__(self, fixed: int | None, workers: int, cycle: float) -> None:
+    def __init__(self, fixed: int | None, workers: int, remote: bool) -> None:
         self.size = self.least = fixed or min(2 * workers, MOST_WINDOW)
         self.most = fixed or MOST_WINDOW
-        self.cycle = cycle
+        self.cycle = REMOTE_CYCLE if remote else THREAD_CYCLE
+        self.growth = 64 if remote else 2  # at most; each step on the way costs a remote queue several round trips
         self.restart(time.monotonic())
 
     def restart(self, now: float) -> None:
@@ -44,12 +46,13 @@ class Window:
             elapsed = now - self.since
             cycle = elapsed * self.size / self.count
             if cycle < self.cycle and self.waited > elapsed / 10:
-                self.size = min(2 * self.size, self.most)
+                self.size = min(math.ceil(self.cycle / max(cycle, self.cycle / self.growth)) * self.size, self.most)
             elif cycle > 4 * self.cycle:
                 self.size = max(self.size // 2, self.least)
             self.restart(now)
 
 
+@_core.keeps_fast_next
 class Map(_core.Stream, Generic[T]):
     """The iterator that map returns, for `for` and `async for`."""
 
@@ -71,7 +74,7 @@ class Map(_core.Stream, Generic[T]):
         self._input_error: BaseException | None = None
         self._used, self._closed, self._reading = True, False, True
         remote = isinstance(queue, _core.Engine) and queue.remote
-        self._window = Window(window, _core.width(queue), REMOTE_CYCLE if remote else THREAD_CYCLE)
+        self._window = Window(window, _core.width(queue), remote)
         self._input: Any = None  # opened at first use, which shows how to read an input that has both forms
         self._is_async = False
         self._inputs: list[Any] = [each if isinstance(each, AsyncIterable) else iter(each) for each in inputs]
@@ -224,6 +227,7 @@ class Map(_core.Stream, Generic[T]):
         self.close()
 
 
+@_core.keeps_fast_next
 class SizedMap(Map[T]):
     length: int
 

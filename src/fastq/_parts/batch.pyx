@@ -286,6 +286,12 @@ cdef class Stream:
         return wait
 
 
+def keeps_fast_next(type cls not None):
+    """A decorator for the subclasses of Stream."""
+    capi.inherit_next(cls)
+    return cls
+
+
 @cython.final
 @cython.no_gc
 cdef class NextValue(Wait):

@@ -46,6 +46,7 @@ cdef extern from "cpython.h":
     int PyContext_Exit(PyObject*)
     int PyContextVar_Get(PyObject* variable, PyObject* default, PyObject** value) except -1
 
+    bint is_small_number "fq_is_small_number"(PyObject*)
     bint PyCoro_CheckExact(PyObject*)
     bint PyFunction_Check(PyObject*)
     bint PyMethod_Check(PyObject*)
@@ -66,6 +67,7 @@ cdef extern from "cpython.h":
     void shroud "fq_shroud"(Shroud*)
     void unshroud "fq_unshroud"(Shroud*)
     void set_await_slots "fq_set_await_slots"(object type, void* next, void* send)
+    void inherit_next "fq_inherit_next"(object type)
     void* seal "fq_seal"(object type)
     object fast_function "fq_fast_function"(object owner, const char* name, void* function, const char* doc)
     void stop_iteration "fq_stop_iteration"(PyObject* value)

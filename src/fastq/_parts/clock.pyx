@@ -19,9 +19,11 @@ import _thread
 cdef enum:  # nanoseconds
     CLOCK_LINGER = 100_000_000
     THREAD_RETRY = 20_000_000
+    DEFERENCE = 1_000_000  # how long the clock leaves timers to workers that have been firing them
 
 cdef struct Timers:
     heap.Heap heap
+    word earliest  # a copy of the first deadline, or 0 if there is none, to read without the guard
     sync.Lock lock
     char[64] padding
 
@@ -34,6 +36,7 @@ cdef Timers[SHARDS] timers
 cdef sync.Alarm alarm
 cdef word clock_runs = False
 cdef word skew = 0
+cdef word workers_fire = False
 cdef word retry_at = 0
 cdef list running_crews = []
 
@@ -47,6 +50,11 @@ cdef inline int64_t timer_now() noexcept:
     return system.now() + atomics.load_relaxed(&skew)
 
 
+cdef inline void unguard_timers(Timers* own) noexcept:
+    atomics.store_relaxed(&own.earliest, own.heap.entries[0].deadline if own.heap.length else 0)
+    sync.unguard(&own.lock)
+
+
 cdef int add_timer(Timer* timer, int64_t deadline, Wakeable waker) except -1:
     timer.shard = local().shard
     cdef Timers* own = &timers[timer.shard]
@@ -54,7 +62,7 @@ cdef int add_timer(Timer* timer, int64_t deadline, Wakeable waker) except -1:
     timer.waker = <PyObject*>waker
     timer.place = heap.ABSENT
     cdef bint added = heap.add(&own.heap, deadline, &timer.place)
-    sync.unguard(&own.lock)
+    unguard_timers(own)
     if not added:
         raise MemoryError
     sync.ring_by(&alarm, deadline - atomics.load(&skew))
@@ -66,30 +74,42 @@ cdef inline void remove_timer(Timer* timer) noexcept:
     if timer.waker != NULL:
         sync.guard(&own.lock)
         heap.remove(&own.heap, &timer.place)
-        sync.unguard(&own.lock)
+        unguard_timers(own)
 
 
 cdef int64_t fire_timers(int64_t now) noexcept:
     """Wake those whose time has come, and return the next deadline."""
-    cdef int64_t deadline, earliest = system.FOREVER
-    cdef PyObject* waker
-    cdef Timers* own
+    cdef int64_t earliest = system.FOREVER
     for shard in range(1 if capi.GIL else SHARDS):
-        own = &timers[shard]
-        while True:
-            sync.guard(&own.lock)
-            deadline = own.heap.entries[0].deadline if own.heap.length else system.FOREVER
-            if deadline > now:
-                sync.unguard(&own.lock)
-                break
-            waker = (<Timer*>own.heap.entries[0].place).waker
-            if not capi.try_incref(waker):
-                waker = NULL
-            heap.remove(&own.heap, own.heap.entries[0].place)
-            sync.unguard(&own.lock)
-            wake_and_drop(waker)
-        earliest = min(earliest, deadline)
+        earliest = min(earliest, fire_shard(&timers[shard], now))
     return earliest
+
+
+cdef int64_t fire_shard(Timers* own, int64_t now) noexcept:
+    cdef int64_t deadline
+    cdef PyObject* waker
+    while True:
+        sync.guard(&own.lock)
+        deadline = own.heap.entries[0].deadline if own.heap.length else system.FOREVER
+        if deadline > now:
+            sync.unguard(&own.lock)
+            return deadline
+        waker = (<Timer*>own.heap.entries[0].place).waker
+        if not capi.try_incref(waker):
+            waker = NULL
+        heap.remove(&own.heap, own.heap.entries[0].place)
+        unguard_timers(own)
+        wake_and_drop(waker)
+
+
+cdef inline void fire_own_timers(Local here, int64_t now) noexcept:
+    """A busy worker does this between tasks, which keeps them on its core and spares the clock a turn at the GIL."""
+    cdef Timers* own = &timers[here.shard]
+    now += atomics.load_relaxed(&skew)
+    if 0 < atomics.load_relaxed(&own.earliest) <= now:
+        if not atomics.load_relaxed(&workers_fire):
+            atomics.store_relaxed(&workers_fire, True)
+        fire_shard(own, now)
 
 
 cdef inline int start_clock() except -1:
@@ -116,7 +136,10 @@ def run_clock():
             break
         if deadline != system.FOREVER:
             leave_at = system.now() + CLOCK_LINGER
-            sync.ring_by(&alarm, deadline - atomics.load(&skew))
+            deadline -= atomics.load(&skew)
+            if atomics.swap(&workers_fire, False):
+                deadline = max(deadline, system.now() + DEFERENCE)
+            sync.ring_by(&alarm, deadline)
         elif not running_crews:
             if system.now() < leave_at:
                 sync.ring_by(&alarm, leave_at)

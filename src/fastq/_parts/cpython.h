@@ -24,6 +24,7 @@ static inline void fq_hand_over(PyObject *o) {
         o->ob_ref_shared = _Py_REF_SHARED(1, _Py_REF_MERGED);
     }
 }
+#define fq_is_compact(o) PyUnstable_Long_IsCompact((PyLongObject *)(o))
 #define fq_created_here(o) _Py_IsOwnedByCurrentThread(o)
 /* For a new object that no other thread has seen. */
 #define fq_allow_try_incref(o) ((o)->ob_ref_shared = _Py_REF_MAYBE_WEAKREF)
@@ -33,6 +34,7 @@ static inline void fq_hand_over(PyObject *o) {
 #define FQ_GIL 1
 #define fq_share(o) Py_INCREF(o)
 #define fq_hand_over(o) ((void)0)
+#define fq_is_compact(o) 0
 #define fq_created_here(o) 1
 #define fq_allow_try_incref(o) ((void)0)
 #define fq_try_incref(o) (Py_REFCNT(o) > 0 && (Py_INCREF(o), 1))
@@ -43,6 +45,7 @@ static inline void fq_hand_over(PyObject *o) {
 #define Py_IsFinalizing _Py_IsFinalizing
 #endif
 
+#define fq_is_small_number(o) (PyFloat_CheckExact(o) || (PyLong_CheckExact(o) && fq_is_compact(o)))
 #define fq_current_context() (PyThreadState_Get()->context)
 #define fq_function_name(f) (((PyFunctionObject *)(f))->func_qualname)
 #define fq_has_await(o) (Py_TYPE(o)->tp_as_async && Py_TYPE(o)->tp_as_async->am_await)
@@ -79,6 +82,9 @@ static inline void fq_set_await_slots(PyObject *type, void *next, void *send) {
     ((PyTypeObject *)type)->tp_iternext = (iternextfunc)next;
     ((PyTypeObject *)type)->tp_as_async->am_send = (sendfunc)send;
 }
+
+/* A Python subclass would otherwise look up Cython's __next__ by name for each item. */
+#define fq_inherit_next(type) (((PyTypeObject *)(type))->tp_iternext = ((PyTypeObject *)(type))->tp_base->tp_iternext)
 
 /* Stops Python code from making instances of a type, which only the core can fill in. Returns its old tp_new. */
 static PyObject *fq_refuse_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {

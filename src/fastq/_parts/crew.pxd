@@ -13,11 +13,10 @@
 # The bad case is an entry that nobody takes: P2 counts on a worker whose W2 missed the entry. All four steps are
 # sequentially consistent. If P2 read the count from before W1, then P1 < P2 < W1 < W2, so W2 sees the entry.
 # A worker that moves entries into its own lane hides them for a moment, so it does P2 again afterwards.
-# With a GIL, P2 may also count on a watcher (gil.pxd), which searches again within WATCH_INTERVAL.
+# P2 may also count on a watcher (gil.pxd, shyness.pxd): an idle worker that will soon search again by itself.
 from libc.stdint cimport int64_t
 
 cimport fastq._parts.atomics as atomics
-cimport fastq._parts.capi as capi
 cimport fastq._parts.runqueue as runqueue
 cimport fastq._parts.sync as sync
 from fastq._parts.atomics cimport word
@@ -53,6 +52,9 @@ cdef struct Worker:
     int64_t looked_at
     int64_t slice_start
     word slice_steps
+    RunQueue* shy_of    # see shyness.pxd
+    word quick_fetches
+    int64_t fetched_at
 
 
 cdef inline void count_searching(Crew* crew, word change) noexcept nogil:
@@ -123,7 +125,7 @@ cdef inline void notify(RunQueue* queue) noexcept nogil:
     runqueue.stock(queue)
     if atomics.load(&queue.searching):
         return
-    if capi.GIL and atomics.load_pointer(&queue.watcher) and atomics.load(&queue.active):
+    if atomics.load_pointer(&queue.watcher) and atomics.load(&queue.active):
         if not atomics.load(&queue.natives):
             return
     while crew[0] != NULL and not (has_room(crew[0]) and rouse(crew[0])):

@@ -92,9 +92,8 @@ cdef object submit_method(Submitter self, PyObject** args, Py_ssize_t count, PyO
         set_call(future, here, args[0], args + 1, count - 1)
     else:
         future.kind = CALL_TUPLE
-        future.args[0] = new_reference(tuple([<object>args[i] for i in range(1, count)]))
+        future.args[0] = pack(here, args + 1, count - 1)
         future.args[1] = new_reference({name: <object>args[count + i] for i, name in enumerate(<tuple>names)})
-        capi.hand_over(future.args[0])
         capi.hand_over(future.args[1])
         set_work(future, here, args[0])
     launch(future, <BaseQueue>route(self.scheduler, here, self.priority, self.queue), here, OUTSIDE, &self.closed)

@@ -37,6 +37,9 @@ cdef struct Machine:
     char[56] more_padding
     word awake     # workers that are not parked
     word spinning  # workers that are searching and have found nothing yet
+    char[48] last_padding
+    word hurry     # see shyness.pxd
+    char[56] end_padding
 
 
 cdef inline bint is_held(Machine* machine) noexcept nogil:
@@ -136,7 +139,7 @@ cdef inline bint must_step_down(Worker* worker) noexcept nogil:
 cdef inline void set_active(Worker* worker, RunQueue* queue) noexcept nogil:
     """Record whose Python tasks the worker runs, if any."""
     cdef void* me = worker
-    if capi.GIL and worker.active_on != queue:
+    if worker.active_on != queue:
         if worker.active_on != NULL:
             if atomics.load_pointer(&worker.active_on.lead) == me:
                 atomics.cas_pointer(&worker.active_on.lead, &me, NULL)
@@ -176,17 +179,18 @@ cdef inline bint may_join(Machine* machine, Lane* lane) noexcept nogil:
     return True
 
 
-cdef inline bint start_watching(Worker* worker) noexcept nogil:
-    """Before going idle, become the watcher of each busy queue that has none. True if there was one."""
+cdef inline bint start_watching(Worker* worker, bint may_start) noexcept nogil:
+    """Before going idle, become the watcher of each busy queue that has none. True if it watches any."""
     cdef bint watches = False
     cdef void* nobody
     cdef Lane* lane
     cdef int i
-    for i in range(worker.crew.queue_count if capi.GIL else 0):
+    for i in range(worker.crew.queue_count):
         lane = &worker.lanes[i]
         nobody = NULL
-        if atomics.load(&lane.queue.active) and (has_moved(lane) or runqueue.has_work(lane.queue)):
-            watches |= atomics.cas_pointer(&lane.queue.watcher, &nobody, worker)
+        if may_start and atomics.load(&lane.queue.active) and (has_moved(lane) or runqueue.has_work(lane.queue)):
+            atomics.cas_pointer(&lane.queue.watcher, &nobody, worker)
+        watches |= atomics.load_pointer(&lane.queue.watcher) == worker
     return watches
 
 

@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t
 cimport fastq._parts.atomics as atomics
 cimport fastq._parts.capi as capi
 cimport fastq._parts.gil as gil
+cimport fastq._parts.shyness as shyness
 cimport fastq._parts.sync as sync
 cimport fastq._parts.system as system
 from fastq._parts.atomics cimport word
@@ -76,6 +77,7 @@ cdef class Inbox:
 
     cdef void spin(self) noexcept:
         self.expecting = False
+        shyness.hurry(&machine)
         if atomics.load(&self.posts) or not gil.has_spare_cpu(&machine, False):
             return
         cdef capi.PyThreadState* thread = capi.PyEval_SaveThread()

@@ -73,8 +73,7 @@ cdef class NativeTask(Task):
 cdef void run_native(word entry, crew.Worker* worker) noexcept nogil:
     cdef void* task = <void*>(entry & ~ENTRY_TAGS)
     cdef state.Next action
-    if capi.GIL:
-        atomics.add(&worker.lane.queue.natives, -1)
+    atomics.add(&worker.lane.queue.natives, -1)
     if not entry & HELPER_ENTRY:
         action = state.pop(&(<NativeTask>task).state)
         if action == state.RELEASE:

@@ -46,8 +46,9 @@ cdef struct Lane:
     # The rest is written by the lane's worker alone.
     Lane* victim
     Tally tally
-    uint32_t takes
+    word takes
     uint32_t shallow_takes
+    uint32_t fetches  # takes that had to look beyond the lane
     word seen_steps
     int64_t seen_at
     char[64] padding
@@ -102,14 +103,16 @@ cdef inline word take_from_sibling(Lane* lane) noexcept nogil:
             return entry
 
 
-cdef inline word take_any(Lane* lane, word batch) noexcept nogil:
+cdef inline word take_near(Lane* lane, word batch) noexcept nogil:
+    """The lane's own next entry, unless it is the turn of another."""
     cdef word entry = 0
-    lane.takes += 1
-    if lane.takes % OUTSIDE_TURN == 0:
+    atomics.bump(&lane.takes)
+    cdef uint32_t turn = <uint32_t>lane.takes
+    if turn % OUTSIDE_TURN == 0:
         entry = take_outside(lane, batch)
-    elif lane.takes % OUTSIDE_TURN == 1:
+    elif turn % OUTSIDE_TURN == 1:
         entry = ring.take(&lane.line)
-    elif lane.takes % BURIED_TURN == 0:
+    elif turn % BURIED_TURN == 0:
         entry = ring.take(&lane.stack) or take_from_sibling(lane)
     entry = entry or ring.pop(&lane.stack)
     if entry:
@@ -117,15 +120,19 @@ cdef inline word take_any(Lane* lane, word batch) noexcept nogil:
     lane.shallow_takes += 1
     if lane.shallow_takes % SIBLING_TURN == 0:
         entry = take_from_sibling(lane)
-    return entry or ring.take(&lane.line) or take_outside(lane, batch) or take_from_sibling(lane)
+    return entry or ring.take(&lane.line)
 
 
-cdef inline word take(Lane* lane, word batch) noexcept nogil:
+cdef inline word take(Lane* lane, word batch, bint may_fetch) noexcept nogil:
     """The next entry for the lane's worker, or 0. Up to batch - 1 more may move to its lane."""
     cdef word entry
     while atomics.load(&lane.queue.stocked):
-        entry = take_any(lane, batch)
+        entry = take_near(lane, batch)
+        if entry or not may_fetch:
+            return entry
+        entry = take_outside(lane, batch) or take_from_sibling(lane)
         if entry:
+            lane.fetches += 1
             return entry
         # A pusher publishes and then reads the hint; this clears the hint and then looks. One sees the other.
         atomics.store(&lane.queue.stocked, False)

@@ -1,11 +1,12 @@
 # How a worker comes by its next entry: it takes, searches, spins, and at last parks. None of it needs the GIL.
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 
 cimport fastq._parts.atomics as atomics
 cimport fastq._parts.capi as capi
 cimport fastq._parts.crew as crew
 cimport fastq._parts.gil as gil
 cimport fastq._parts.runqueue as runqueue
+cimport fastq._parts.shyness as shyness
 cimport fastq._parts.sync as sync
 cimport fastq._parts.system as system
 from fastq._parts.atomics cimport word
@@ -30,11 +31,14 @@ cdef struct Idleness:
 
 cdef inline word take_from(Worker* worker, Lane* lane) noexcept nogil:
     cdef word had = atomics.load_relaxed(&lane.line.bottom)
-    cdef word entry = runqueue.take(lane, worker.stride)
+    cdef uint32_t fetches = lane.fetches
+    cdef word entry = runqueue.take(lane, worker.stride, capi.GIL or worker.shy_of != lane.queue)
     if entry:
         worker.lane = lane
         if atomics.load_relaxed(&lane.line.bottom) != had:
             crew.notify(lane.queue)
+        if not capi.GIL and lane.fetches != fetches:
+            shyness.note_fetch(worker, lane)
     return entry
 
 
@@ -46,6 +50,8 @@ cdef inline word take(Worker* worker) noexcept nogil:
         return 0
     while not entry and i < worker.crew.queue_count:
         entry = take_from(worker, &worker.lanes[i])
+        if worker.shy_of == worker.lanes[i].queue:
+            break  # work that it prefers must not wait while it serves the next queue
         i += 1
     return entry
 
@@ -77,7 +83,7 @@ cdef inline word search(Machine* machine, Worker* worker, bint patient) noexcept
     """An entry for a searching worker, or 0 if it should go idle."""
     cdef int64_t start
     cdef word entry
-    if crew.is_crowded(worker.crew):
+    if crew.is_crowded(worker.crew) or worker.shy_of != NULL and shyness.hold_back(machine, worker):
         return 0
     entry = look(machine, worker)
     if not entry and patient:
@@ -92,7 +98,7 @@ cdef inline word search(Machine* machine, Worker* worker, bint patient) noexcept
 cdef inline void go_idle(Worker* worker, Idleness* idleness) noexcept nogil:
     idleness.since = system.now()
     idleness.tidy_after = 0
-    idleness.watches = not crew.is_crowded(worker.crew) and gil.start_watching(worker)
+    idleness.watches = gil.start_watching(worker, capi.GIL and not crew.is_crowded(worker.crew))
     crew.go_idle(worker)
 
 
@@ -104,7 +110,7 @@ cdef inline Rest rest(Machine* machine, Worker* worker, Idleness* idleness) noex
         idle_for = system.now() - idleness.since
         until = system.FOREVER
         if idleness.watches:
-            until = gil.WATCH_INTERVAL
+            until = gil.WATCH_INTERVAL if capi.GIL else shyness.WATCH_INTERVAL
             if idle_for >= until:
                 idleness.watches = False
                 crew.rouse_self(worker)
@@ -117,7 +123,7 @@ cdef inline Rest rest(Machine* machine, Worker* worker, Idleness* idleness) noex
             until = LINGER
             if idle_for >= until and crew.try_to_leave(worker, own.keep):
                 return LEAVE
-        if not capi.GIL:
+        if not capi.GIL and not idleness.watches:
             # Objects that this thread made and others dropped are freed only when it runs Python.
             if idle_for >= idleness.tidy_after:
                 idleness.tidy_after = max(2 * idle_for, FIRST_TIDY)

@@ -1,6 +1,6 @@
 # Making a task, and putting it in its queue. Uses local, queue, task, step, wait, locks and scheduler.
 from cpython.object cimport PyObject
-from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New
 from libc.stdint cimport uintptr_t
 
 cimport fastq._parts.atomics as atomics
@@ -15,6 +15,9 @@ from functools import partial
 
 from fastq._errors import QueueFull
 
+cdef extern from "Python.h":
+    PyObject** tuple_items "PySequence_Fast_ITEMS"(object)
+
 cdef object empty_context = Context()
 
 cdef enum:
@@ -23,7 +26,7 @@ cdef enum:
 
 cdef inline PyObject* keep(PyObject* value, Local here) noexcept:
     """A reference for a task to hold. A worker's tasks mostly end where they began, and others' never do."""
-    if here.worker == NULL:
+    if here.worker == NULL and not stays(value):
         capi.share(value)
     else:
         capi.incref(value)
@@ -61,10 +64,17 @@ cdef inline int set_work(BaseTask task, Local here, PyObject* work) except -1:
     return 0
 
 
+cdef PyObject* pack(Local here, PyObject** args, Py_ssize_t count) except NULL:
+    cdef PyObject* packed = new_reference(PyTuple_New(count))
+    for i in range(count):
+        tuple_items(<object>packed)[i] = keep(args[i], here)
+    capi.hand_over(packed)
+    return packed
+
+
 cdef inline int set_call(BaseTask task, Local here, PyObject* work, PyObject** args, Py_ssize_t count) except -1:
     if count > CALL_2:
-        task.args[0] = new_reference(tuple([<object>args[i] for i in range(count)]))
-        capi.hand_over(task.args[0])
+        task.args[0] = pack(here, args, count)
     else:
         for i in range(count):
             task.args[i] = keep(args[i], here)
@@ -149,11 +159,20 @@ cdef int launch(BaseTask task, BaseQueue queue, Local here, int where, word* gat
         raise RuntimeError("cannot schedule new futures after shutdown")
     if phase == ENDING or where & STILLBORN:
         cancel_unstarted(task)
-    if queue.run != NULL:
-        enqueue(task, where)
-    else:
+    if queue.run == NULL:
         (<Engine>queue).submit_new(task, urgent, work)
+    elif not queue.push(task, where):
+        refuse_for_memory(task, where)
     return 0
+
+
+cdef int refuse_for_memory(BaseTask task, int where) except -1:
+    if not cancel_unstarted(task) and not is_done(task):
+        enqueue(task, where)  # too late: another thread has claimed it
+        return 0
+    if state.pop(&task.state) == state.RELEASE:
+        capi.decref(<PyObject*>task)
+    raise MemoryError
 
 
 cdef inline bint admits(Scheduler scheduler, Local here, word phase) noexcept:
@@ -258,10 +277,6 @@ cdef int check_items(tuple items, str function) except -1:
             hint = "; spawn it first" if callable(item) else "; unpack it with *" if isinstance(item, list) else ""
             raise TypeError(f"{function}() takes tasks and awaitables, not {type(item).__name__}{hint}")
     return 0
-
-
-cdef extern from "Python.h":
-    PyObject** tuple_items "PySequence_Fast_ITEMS"(object)
 
 
 def spawn_inside(Scheduler scheduler not None, work):

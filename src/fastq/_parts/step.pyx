@@ -99,8 +99,7 @@ cdef int become_coroutine(BaseTask task, coroutine) except -1:
     claim_coroutine(coroutine)
     task.work = coroutine
     task.kind = COROUTINE
-    capi.clear(task.args[0])
-    capi.clear(task.args[1])
+    drop_args(task)
     return 0
 
 

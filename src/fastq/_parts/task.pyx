@@ -65,6 +65,8 @@ cdef class BaseTask(Wakeable):
         elif self.traits & UNTRACKED and self.kind == COROUTINE:
             close_logged(self.work)  # its spawn was refused, and that error says it all
         drop_inputs(self)
+        capi.xdecref(self.args[0])
+        capi.xdecref(self.args[1])
 
     cdef void wake(self) noexcept:
         wake_task(self, BACK)
@@ -111,9 +113,23 @@ cdef inline bint is_orphan(BaseTask task) noexcept:
 
 
 cdef inline void drop_inputs(BaseTask task) noexcept:
-    capi.clear(task.args[0])
-    capi.clear(task.args[1])
+    drop_args(task)
     capi.clear(task.context)
+
+
+cdef inline void drop_args(BaseTask task) noexcept:
+    for i in range(2):
+        if task.args[i] != NULL and not stays(task.args[i]):
+            capi.clear(task.args[i])
+
+
+cdef inline bint stays(PyObject* argument) noexcept:
+    """Whether the task keeps it to the end, for the spawner's thread to free.
+
+    A number that a worker frees becomes that worker's scratch number. Its neighbour in memory, the next task's
+    argument, becomes another worker's, and the two then fight over one cache line in all their arithmetic.
+    """
+    return not capi.GIL and capi.is_small_number(argument)
 
 
 cdef object cancellation_of(BaseTask task):

@@ -88,14 +88,14 @@ cdef inline Lane* own_lane(RunQueue* queue) noexcept:
 cdef inline bint place(RunQueue* queue, Lane* lane, word entry, bint near, bint tail) noexcept nogil:
     """False if memory has run out."""
     cdef bint in_lane = False
-    if capi.GIL and entry & NATIVE_ENTRY:
+    if entry & NATIVE_ENTRY:
         atomics.add(&queue.natives, 1)
     if near:
         in_lane = ring.push(&lane.stack, entry)
     elif lane != NULL and injector.is_empty(&queue.injector):  # else the back of the queue is the injector's
         in_lane = ring.push(&lane.line, entry)
     if not in_lane and not injector.push(&queue.injector, entry):
-        if capi.GIL and entry & NATIVE_ENTRY:
+        if entry & NATIVE_ENTRY:
             atomics.add(&queue.natives, -1)
         return False
     if tail and lane != NULL:

@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t, uint8_t
 cimport fastq._parts.atomics as atomics
 cimport fastq._parts.capi as capi
 cimport fastq._parts.gil as gil
+cimport fastq._parts.shyness as shyness
 cimport fastq._parts.state as state
 cimport fastq._parts.sync as sync
 cimport fastq._parts.system as system
@@ -247,6 +248,7 @@ cdef object park_for(Wait wait, Local here, int64_t deadline):
     cdef int64_t look_at = 0
     cdef int patience, starved = 0
     cdef bint waiting = False
+    shyness.hurry(&machine)
     if spin_for_token(here):
         result = wait.poll()
         if result is not NOT_YET:

@@ -138,6 +138,7 @@ cdef class Crew:
                 else:
                     run_bytecode()
                 search.start_slice(worker)
+            fire_own_timers(here, worker.looked_at)
             entry = 0 if gil.must_step_down(worker) else search.take(worker)
             if entry and worker.lane != lane and runqueue.has_work(lane.queue):
                 crew.notify(lane.queue)  # a TAIL push counted on this worker
