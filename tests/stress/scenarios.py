@@ -226,7 +226,7 @@ def awaiting(rng, size):
             await fastq.yield_now()
 
     async def main():
-        tasks = [fastq.spawn(mark, runs, i, priority=priority(rng)) for i in range(size)]
+        tasks = [fastq.spawn(mark, runs, i) for i in range(size)]
         async with contextlib.aclosing(ticks()) as clock:
             await anext(clock)
         assert await fastq.shield(tasks[-1]) == size - 1

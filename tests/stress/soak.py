@@ -40,6 +40,8 @@ class Complaints(logging.Handler):
 
 def measure():
     gc.collect()
+    if sys.version_info >= (3, 13):
+        sys._clear_internal_caches()  # free-threaded builds keep a copy of the bytecode for each thread
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "MB": 0 if SANITIZED else pages * os.sysconf("SC_PAGESIZE") >> 20,
@@ -55,10 +57,10 @@ def random_runtime(rng, pool):
     low = workers - high
     queues = [fastq.ExecutorQueue("pool", pool), fastq.ProcessQueue("process", workers=2)]
     stealing = not (high and low) or rng.random() < 0.7
-    capacity = rng.choice([None, None, None, 5000])
+    bound = {"capacity": rng.choice([None, None, None, 5000]), "block": True}  # not on LOW, which event loops use
     queues += [
-        fastq.Queue("high", high, steals_from=["low"] * stealing, reserve=rng.randint(0, high // 2)),
-        fastq.Queue("low", low, steals_from=["high"] * stealing, capacity=capacity, block=True),
+        fastq.Queue("high", high, steals_from=["low"] * stealing, reserve=rng.randint(0, high // 2), **bound),
+        fastq.Queue("low", low, steals_from=["high"] * stealing),
     ]
     return fastq.Runtime(queues=queues)
 
