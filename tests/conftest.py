@@ -18,6 +18,7 @@ def pytest_configure(config):
         "error:.*never (awaited|iterated)",
         "error::pytest.PytestUnraisableExceptionWarning",
         "error::pytest.PytestUnhandledThreadExceptionWarning",
+        "ignore:It looks like `register_random`",  # hypothesis cannot see referrers that `log` has frozen
     ):
         config.addinivalue_line("filterwarnings", rule)
 

@@ -1,6 +1,7 @@
 """What the tests share: ways to order threads, watch objects die, and run whole programs."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import textwrap
@@ -10,7 +11,7 @@ import weakref
 
 import fastq
 
-PATIENCE = 20  # seconds; only a failing test waits this long
+PATIENCE = float(os.environ.get("FASTQ_PATIENCE", "20"))  # seconds; only a failing test waits this long
 FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
 GATES = weakref.WeakSet()  # opened after each test, so that a failure leaves no worker stuck
 

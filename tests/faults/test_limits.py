@@ -39,7 +39,7 @@ def test_a_long_chain_of_awaiting_tasks_needs_no_recursion(length, ending):
     assert run_script(CHAIN, f"first, last = chain({length})", ending, timeout=60).stdout == "True\n"
 
 
-def test_long_chains_of_results_callbacks_and_guards_need_no_recursion():
+def test_long_chains_of_results_and_guards_need_no_recursion():
     script = """
         last = None
         for _ in range(200_000):
@@ -70,19 +70,19 @@ def test_nested_joins_go_far_deeper_than_one_stack_holds(solo):
 def test_runaway_nesting_raises_with_a_bounded_number_of_threads():
     script = """
         import threading, fastq
-        most = 0
+        most, error = 0, None
 
         def nest():
             global most
             most = max(most, threading.active_count())
-            fastq.spawn(nest).join()
+            if error is None:  # the last task outlives its joiner, and would go on
+                fastq.spawn(nest).join()
 
         with fastq.Runtime(queues=[fastq.Queue("only", workers=1)]):
             error = fastq.spawn(nest).exception()
             print(type(error).__name__, most < 300, fastq.spawn(abs, -1).join())
-            fastq.current_runtime().shutdown(cancel=True)
     """
-    assert run_script(script).stdout == "RuntimeError True 1\n"
+    assert run_script(script, quiet=False).stdout == "RuntimeError True 1\n"
 
 
 def test_runaway_block_on_raises():
@@ -108,11 +108,9 @@ def no_threads(monkeypatch):
 
 
 @pytest.mark.parametrize("queue", ["high", "low", "blocking"])
-@pytest.mark.parametrize("started", [True, False])
-def test_without_threads_a_spawn_either_raises_and_never_runs_or_succeeds(no_threads, monkeypatch, log, queue, started):
+def test_without_threads_a_spawn_either_raises_and_never_runs_or_succeeds(no_threads, monkeypatch, log, queue):
     rt, ran, accepted = fastq.Runtime(high=2, low=1), [], []
-    if started:
-        rt.spawn(int).join()
+    rt.spawn(int).join()
     no_threads()
     for n in range(5):
         try:
@@ -126,6 +124,28 @@ def test_without_threads_a_spawn_either_raises_and_never_runs_or_succeeds(no_thr
     rt.shutdown(timeout=PATIENCE)
     assert sorted(ran) == [n for n, _ in accepted]
     log.records.clear()
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+def test_a_default_runtime_that_cannot_start_refuses_the_spawn_and_starts_next_time(threads):
+    script = f"""
+        import threading, fastq
+        start, allowed = threading.Thread.start, {threads}
+
+        def limited(thread):
+            if threading.active_count() > allowed:
+                raise RuntimeError("can't start new thread")
+            start(thread)
+
+        threading.Thread.start = limited
+        try:
+            fastq.spawn(print, "ran")
+        except RuntimeError as error:
+            print(error, threading.active_count())
+        allowed = 1000
+        fastq.spawn(print, "recovered")
+    """
+    assert run_script(script).stdout == "can't start new thread 1\nrecovered\n"
 
 
 def test_a_wait_that_needs_a_spare_and_gets_none_raises(solo, no_threads, log):

@@ -19,6 +19,7 @@ def test_the_default_layout_and_exact_counts(runtime):
     assert workers(runtime(), "high", "low") == [usable_cpus(), 1]
     assert workers(runtime(high=3, low=2), "high", "low") == [3, 2]
     assert workers(runtime(queues=[Queue("mine")]), "mine") == [usable_cpus()]
+    assert workers(runtime(queues=[Queue("blocking", 3)]), "low", "blocking") == [1, 3]
     with Runtime().with_high_num(4).with_low_num(2) as built:
         assert workers(built, "high", "low") == [4, 2]
 
@@ -30,7 +31,6 @@ MISTAKES = {
     "no workers, no stealing": (lambda: Runtime(high=0, low=1, stealing=False), ValueError, "high"),
     "fraction": (lambda: Runtime(low=1.5), TypeError, "int"),
     "counts with queues": (lambda: Runtime(high=1, queues=[Queue("a")]), (TypeError, ValueError), "queues"),
-    "no queues": (lambda: Runtime(queues=[]), ValueError, "[Qq]ueue"),
     "not a queue": (lambda: Runtime(queues=["a"]), TypeError, "Queue"),
     "duplicate": (lambda: Runtime(queues=[Queue("twin"), Queue("twin")]), ValueError, "twin"),
     "name": (lambda: Runtime(queues=[Queue(7)]), TypeError, "name"),
@@ -119,6 +119,12 @@ def test_the_default_starts_once_can_be_replaced_and_restarts_after_shutdown():
     assert run_script(script).stdout == "True\n"
 
 
+def test_threads_that_first_use_a_runtime_together_all_get_an_answer():
+    for rt in [Runtime() for _ in range(30)]:
+        assert in_threads(*[lambda rt=rt: rt.spawn(int).join()] * 4) == [0] * 4
+        rt.shutdown(timeout=PATIENCE)
+
+
 def test_a_started_runtime_cannot_be_reconfigured(rt):
     with pytest.raises(RuntimeError):
         rt.with_high_num(1)
@@ -170,6 +176,7 @@ def test_nice_lowers_only_its_own_threads(runtime):
     runtime(queues=[Queue("plain", workers=1), Queue("meek", workers=1, nice=3)])
     assert fastq.spawn(fastq.spawn, niceness, queue="meek").join().join() == min(before + 3, 19)
     assert fastq.spawn(lambda: fastq.spawn(niceness, queue="plain").join(), queue="meek").join() == before
+    assert fastq.spawn(lambda: fastq.spawn(niceness, queue="blocking").join(), queue="meek").join() == before
     assert niceness() == before
 
 

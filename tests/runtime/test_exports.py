@@ -9,8 +9,9 @@ from support import FREE_THREADED, run_script
 EXPORTS = """
     spawn join try_join gather try_gather shield select block_on as_completed map prepare yield_now sleep timeout
     interval check_cancelled current_task current_runtime trace native Task CancelOnDrop Runnable Waker Pollable
-    PENDING Priority HIGH LOW Ok Err Runtime Queue LoopQueue ProcessQueue ExecutorQueue QueueStats Executor TaskGroup
-    Channel Event Lock Semaphore CancelledError TaskCancelled QueueFull ChannelFull ChannelEmpty ChannelClosed
+    PENDING Pending Priority HIGH LOW Ok Err Runtime Queue LoopQueue ProcessQueue ExecutorQueue QueueStats Executor
+    TaskGroup Channel Event Lock Semaphore CancelledError TaskCancelled QueueFull ChannelFull ChannelEmpty
+    ChannelClosed
 """
 
 

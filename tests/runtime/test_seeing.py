@@ -10,7 +10,7 @@ import threading
 import pytest
 
 import fastq
-from support import Boom, Manual, eventually, forever, run_script, throw, wait
+from support import Boom, Manual, eventually, forever, run_script, throw
 
 FIELDS = "workers", "queued", "running", "completed", "failed", "cancelled", "stolen"
 
@@ -78,7 +78,7 @@ def test_dump_shows_each_unfinished_task_and_where_it_waits(solo, gate):
     finished = fastq.spawn(int, name="finished-one")
     fastq.spawn(outer(), name="waiting-one")
     fastq.spawn(blocked, name="blocked-one", queue="blocking")
-    wait(other.polled)
+    eventually(lambda: line_of(blocked, 1).search(solo.dump()))
     gate.occupy(name="running-one")
     fastq.spawn(int, name="queued-one")
     text = solo.dump()
@@ -87,7 +87,6 @@ def test_dump_shows_each_unfinished_task_and_where_it_waits(solo, gate):
         [line] = [line for line in text.splitlines() if f"{state}-one" in line]
         assert "only" in line and line.count(state) == 2
     assert line_of(inner, 1).search(text), text
-    assert line_of(blocked, 1).search(text), text
     assert finished.name not in text
 
 

@@ -1,9 +1,11 @@
+import gc
 import threading
+import weakref
 
 import pytest
 
 import fastq
-from support import PATIENCE, Boom, Manual, awaiting, eventually, forever, run_script, wait
+from support import PATIENCE, Boom, Manual, awaiting, eventually, forever, in_threads, run_script, wait
 
 QUEUES = pytest.mark.parametrize("queue", ["low", "blocking"])
 
@@ -239,6 +241,58 @@ def test_an_exception_leaving_the_block_cancels_unless_it_is_system_exit(error):
         task = fastq.spawn(fastq.sleep(0.02) if error is SystemExit else forever())
         raise error
     assert (task.done(), task.cancelled()) == (True, error is not SystemExit)
+
+
+def test_a_slow_shutdown_logs_what_it_waits_for_once(rt, log, monkeypatch):
+    monkeypatch.setattr("fastq._shutdown.PATIENCE", 0.01)
+    fastq.spawn(forever(), name="in the background").detach()
+    fastq.spawn(future := Manual(), name="slow one")
+    record, _ = in_threads(lambda: (log.take(), future.finish())[0], rt.shutdown)
+    assert "slow one" in record.getMessage()
+    assert "in the background" not in record.getMessage()
+
+
+def test_a_background_failure_during_shutdown_is_logged(rt, log):
+    async def work():
+        try:
+            await forever()
+        finally:
+            raise Boom
+
+    fastq.spawn(work()).detach()
+    rt.shutdown(timeout=PATIENCE)
+    assert log.take().exc_info[0] is Boom
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+def test_clean_up_that_always_spawns_a_successor_does_not_hold_shutdown_for_ever(rt, cancel):
+    async def phoenix():
+        try:
+            await forever(started)
+        finally:
+            tasks.append(fastq.spawn(phoenix()))
+
+    started, tasks = threading.Event(), []
+    fastq.spawn(phoenix()).detach()
+    wait(started)
+    rt.shutdown(cancel=cancel, timeout=PATIENCE)
+    assert tasks and all(task.cancelled() for task in tasks)
+
+
+def test_a_background_call_that_is_blocked_on_its_child_is_released(rt):
+    future = Manual()
+    task = fastq.spawn(lambda: fastq.spawn(future).cancel_on_drop().join())
+    task.detach()
+    wait(future.polled)
+    rt.shutdown(timeout=PATIENCE)
+    assert task.cancelled()
+
+
+def test_a_stopped_runtime_is_freed():
+    with fastq.Runtime(high=1) as rt:
+        fastq.join(fastq.sleep(0.001), fastq.spawn(int, queue="blocking"))
+    rt = weakref.ref(rt)
+    eventually(lambda: (gc.collect(), rt() is None)[1])
 
 
 def test_a_task_cannot_wait_for_its_own_runtime_to_shut_down(rt):

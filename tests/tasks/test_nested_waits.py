@@ -108,6 +108,15 @@ def test_joining_the_task_below_on_the_same_stack_raises(solo):
         fastq.spawn(lambda: fastq.spawn(fastq.current_task().join).join()).join(PATIENCE)
 
 
+@pytest.mark.parametrize("way", JOINS)
+def test_blocking_on_a_loop_queues_thread_raises(solo, gate, way):
+    async def work():
+        JOINS[way](pending)
+
+    pending = gate.occupy()
+    assert type(fastq.spawn(work(), queue="io").exception(PATIENCE)) is RuntimeError
+
+
 def test_an_idle_worker_takes_a_child_whose_parent_blocks_out_of_sight(runtime):
     runtime(queues=[fastq.Queue("pair", workers=2)])
 

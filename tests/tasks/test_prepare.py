@@ -103,6 +103,10 @@ class Result:
 class Lifecycle(RuleBasedStateMachine):
     """Any order of run, wake, cancel, detach, drop and join gives exactly the model's counts."""
 
+    def __init__(self):
+        super().__init__()
+        self.ready = []
+
     @initialize(wrapped=st.booleans(), guarded=st.booleans())
     def prepare(self, wrapped, guarded):
         self.seen = {"polls": 0, "closes": 0, "schedules": 0, "callbacks": 0}
@@ -110,8 +114,7 @@ class Lifecycle(RuleBasedStateMachine):
         self.state, self.outcome = "ready", None
         self.started = self.cancelling = self.detached = False
         self.wrapped, self.guarded, self.callbacks = wrapped, guarded, 0
-        self.ready = ready = []
-        seen, future = self.seen, Scripted(self.seen)
+        ready, seen, future = self.ready, self.seen, Scripted(self.seen)
 
         def schedule(runnable):
             seen["schedules"] += 1
@@ -121,6 +124,9 @@ class Lifecycle(RuleBasedStateMachine):
         ready.append(runnable)
         self.future, self.result = weakref.ref(future), None
         self.handle = task.cancel_on_drop() if guarded else task
+
+    def teardown(self):
+        self.ready.clear()
 
     def expect_wake(self):
         if self.state == "waiting":
