@@ -3,7 +3,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from support import PATIENCE
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

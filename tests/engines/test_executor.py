@@ -9,10 +9,10 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from functools import partial
 
 import pytest
+from support import PATIENCE, Boom, Token, eventually, forever, in_threads, throw
 
 import fastq
 from fastq._engines import parcel
-from support import PATIENCE, Boom, Token, eventually, forever, in_threads, throw
 
 far = partial(fastq.spawn, queue="far")
 
@@ -268,10 +268,10 @@ def test_nothing_outlives_its_handle(over, pool, log):
     gc.disable()
     try:
         argument = Token()
-        task, argument = far(lambda _: Token(), argument), weakref.ref(argument)
-        result = weakref.ref(task.join())
+        task, argument = far(lambda same: same, argument), weakref.ref(argument)
+        assert task.join() is argument()
         del task
-        eventually(lambda: argument() is None and result() is None)
+        eventually(lambda: argument() is None)
         far(throw)
         assert log.take().exc_info[0] is Boom
     finally:

@@ -12,9 +12,9 @@ from functools import partial
 import aiohttp
 import pytest
 from aiohttp import test_utils, web
+from support import PATIENCE, Boom, Manual, Token, awaiting, eventually, forever, in_threads, thread_name, throw, wait
 
 import fastq
-from support import PATIENCE, Boom, Manual, Token, awaiting, eventually, forever, in_threads, thread_name, throw, wait
 
 io = partial(fastq.spawn, queue="io")
 request_id = contextvars.ContextVar("request_id", default=None)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-
 from support import eventually, finish_script, run_script, start_script
 
 PRELUDE = """

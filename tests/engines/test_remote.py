@@ -15,9 +15,9 @@ from operator import call
 
 import cloudpickle
 import pytest
+from support import PATIENCE, Boom, eventually, throw
 
 import fastq
-from support import Boom, eventually, throw
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers cannot import a test module
 
@@ -173,13 +173,27 @@ def test_dask_reruns_the_task_of_a_lost_worker(far, tmp_path):
     assert fastq.join(task, *others) == ["task", *range(100)]
 
 
+def die_while_replying():
+    def send_half(connection, data):
+        os.write(connection.fileno(), data[: len(data) // 2])
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    multiprocessing.connection.Connection._send = send_half
+
+
+def test_a_process_killed_halfway_through_its_reply_fails_its_task_too(runtime):
+    rt = runtime(queues=[fastq.Queue("cpu", workers=1), fastq.ProcessQueue("process", workers=2)])
+    assert isinstance(rt.spawn(die_while_replying, queue="process").exception(PATIENCE), BrokenExecutor)
+    assert rt.spawn(int, queue="process").join() == 0
+
+
 def test_a_killed_process_fails_the_tasks_in_flight_and_the_rest_go_on(runtime, tmp_path):
     rt = runtime(queues=[fastq.Queue("cpu", workers=1), fastq.ProcessQueue("process", workers=2)])
     tasks = [rt.spawn(stay, tmp_path, name, queue="process") for name in "abcd"]
     old = eventually(lambda: pids_of(tmp_path, "a")) + eventually(lambda: pids_of(tmp_path, "b"))
     os.kill(old[0], signal.SIGKILL)
     for task in tasks[:2]:
-        assert isinstance(task.exception(), BrokenExecutor) and "terminated" in str(task.exception())
+        assert isinstance(task.exception(), BrokenExecutor) and "was killed" in str(task.exception())
     (tmp_path / "go").touch()
     assert fastq.join(*tasks[2:]) == ["c", "d"]
     assert pids_of(tmp_path, "a") + pids_of(tmp_path, "b") == old

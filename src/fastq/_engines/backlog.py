@@ -12,7 +12,7 @@ from fastq._core import Batch, Engine, Task
 from fastq._engines.parcel import Outcome, Run
 from fastq._errors import TaskCancelled
 
-PARCEL_SECONDS = 0.02  # of work: long enough to hide a process pool's overhead, short enough for HIGH and Ctrl-C
+PARCEL_SECONDS = 0.03  # of work: long enough to hide a process pool's overhead, short enough for HIGH and Ctrl-C
 LONGEST_PARCEL_SECONDS = 0.2  # for executors with more overhead
 MOST_CALLS = 4096
 MOST_KINDS = 1024
@@ -45,7 +45,7 @@ class Sizes:
         """A size falls at once, but grows only by the number of calls that were seen to be short."""
         budget = min(max(PARCEL_SECONDS, 10 * self._overhead), LONGEST_PARCEL_SECONDS)
         fit = int(budget * calls / max(seconds, 1e-9))
-        size = max(1, min(fit, self._sizes.pop(kind, 1) + calls, MOST_CALLS))
+        size = max(1, min(fit, self._sizes.pop(kind, 1) + calls))
         if len(self._sizes) == MOST_KINDS:
             del self._sizes[next(iter(self._sizes))]  # the one that was used longest ago
         self._sizes[kind] = size
@@ -107,46 +107,46 @@ class Backlog:
 
     def take(self, most: int) -> list[Part]:
         """Claim the contents of one parcel. Empty if the tasks at the front had been cancelled."""
-        carrier, kind, bulk = self._entries[0]
-        if bulk is None:
-            return self._take_tasks(most)
-        return self._take_slice(carrier, kind, bulk, min(most, self._sizes.of(kind)))
-
-    def _take_tasks(self, most: int) -> list[Part]:
         entries, claim, size_of = self._entries, self._engine.claim, self._sizes.of
         parts: list[Part] = []
         room = 1 + 1e-9  # rounding must not cost a parcel its last call
-        fn = None
+        most = min(most, MOST_CALLS)
+        fn = None  # of the last part, if more tasks can join it
         while most and entries:
             task, kind, bulk = entries[0]
-            share = 1 / size_of(kind)
-            if bulk is not None or share > room:
+            size = size_of(kind)
+            if room * size < 1:
                 break
-            entries.popleft()
-            if (claimed := claim(task)) is None:
-                continue
-            if claimed[0] is not fn:
-                fn = claimed[0]
-                items: list[Any] = []
-                tasks: list[Task[Any]] = []
-                parts.append(Part(kind, Run(fn, items, star=True), tasks))
-            items.append(claimed[1])
-            tasks.append(task)
-            room -= share
-            most -= 1
+            if bulk is not None:
+                if (part := self._take_slice(task, kind, bulk, min(most, int(room * size)))) is None:
+                    continue
+                parts.append(part)
+                fn, calls = None, len(part.run.items)
+            else:
+                entries.popleft()
+                if (claimed := claim(task)) is None:
+                    continue
+                if claimed[0] is not fn:
+                    fn = claimed[0]
+                    parts.append(Part(kind, Run(fn, [], star=True), []))
+                parts[-1].run.items.append(claimed[1])
+                parts[-1].tasks.append(task)
+                calls = 1
+            room -= calls / size
+            most -= calls
         return parts
 
-    def _take_slice(self, carrier: Task[Any], kind: Hashable, bulk: Bulk, most: int) -> list[Part]:
+    def _take_slice(self, carrier: Task[Any], kind: Hashable, bulk: Bulk, most: int) -> Part | None:
         bulk.claimed = bulk.claimed or self._engine.claim(carrier) is not None
         if not bulk.claimed or self._engine.cancel_asked(carrier):
             self._drop_next()
-            return []
+            return None
         start, batch = bulk.unsent.start, bulk.batch
         bulk.unsent = bulk.unsent[most:]
         bulk.slices_out += 1
         if not bulk.unsent:
             self._entries.popleft()
-        return [Part(kind, Run(batch.fn, batch.items[start : start + most], batch.star), [carrier], bulk, start)]
+        return Part(kind, Run(batch.fn, batch.items[start : start + most], batch.star), [carrier], bulk, start)
 
     def _drop_next(self) -> None:
         task, _, bulk = self._entries.popleft()
@@ -164,20 +164,21 @@ class Backlog:
 
 
 def settle(engine: Engine, part: Part, outcome: Outcome) -> None:
-    """Pass on the outcome of a run. Its errors are taken out, as their tracebacks may lead back to it."""
-    values, errors, bulk = outcome.values, outcome.errors, part.bulk
-    if bulk is None:
+    """Pass on the outcome of a run, and empty it: a traceback, or an executor's idle thread, may keep it alive."""
+    values, errors = outcome.values, outcome.errors
+    if (bulk := part.bulk) is None:
         for index, task in enumerate(part.tasks):
             if index in errors:
-                engine.reject(task, errors.pop(index))
+                engine.reject(task, errors[index])
             else:
                 engine.resolve(task, values[index])
-        return
-    if good := values[: min(errors)] if errors else values:
-        bulk.batch.deliver(part.start, good)
-    if errors:
-        bulk.batch.fail(part.start + len(good), errors[len(good)])
-        errors.clear()
-    bulk.slices_out -= 1
-    if not bulk.slices_out and not bulk.unsent:
-        engine.resolve(part.tasks[0], None)
+    else:
+        good = min(errors, default=len(values))
+        bulk.batch.deliver(part.start, values[:good])
+        if errors:
+            bulk.batch.fail(part.start + good, errors[good])
+        bulk.slices_out -= 1
+        if not bulk.slices_out and not bulk.unsent:
+            engine.resolve(part.tasks[0], None)
+    values.clear()
+    errors.clear()

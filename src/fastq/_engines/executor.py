@@ -7,15 +7,17 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from fastq._core import Batch, Engine, Scheduler, Task, is_tracing, when_done
 from fastq._cpus import usable_cpus
 from fastq._engines.backlog import Backlog, Bulk, Part, Sizes, settle
 from fastq._engines.parcel import Outcome, Parcel, open_reply
-from fastq._engines.thread import EngineThread, stop_all
+from fastq._engines.thread import FIRST_TIDY, EngineThread, stop_all
 from fastq._exit import drain_first
+
+CHECK_INTERVAL = 0.5  # seconds
 
 
 class ParcelEngine(Engine):
@@ -37,10 +39,17 @@ class ParcelEngine(Engine):
         self._dismissed = False
 
     def open(self) -> None:
-        """Get ready to send. Like the next two, it is called on the engine's thread."""
+        """Get ready to send. Like the next four, it is called on the engine's thread."""
 
     def send(self, parcel: Parcel) -> Future[Any]:
         raise NotImplementedError
+
+    def check(self) -> None:
+        """Parcels are in flight, and no reply has come for a while."""
+
+    def explain(self, error: BaseException) -> BaseException:
+        """The error for the tasks of a parcel that the executor has lost."""
+        return error
 
     def close(self, abandoned: bool) -> None:
         """Nothing more will be sent. `abandoned` says that parcels are still in flight."""
@@ -78,13 +87,25 @@ class ParcelEngine(Engine):
     def _serve(self) -> None:
         while not self._dismissed:
             if not self._send_next():
-                self._receive(self._events.get())
+                self._receive(self._next_event())
         abandoned = bool(self._in_flight)
         self._high.cancel_all()
         self._low.cancel_all()
         while self._in_flight:
             self._fail(self._in_flight.popitem()[1][0], asyncio.CancelledError())
         self.close(abandoned)
+
+    def _next_event(self) -> Future[Any] | None:
+        patience = FIRST_TIDY or (CHECK_INTERVAL if self._in_flight else None)
+        while patience:
+            try:
+                return self._events.get(timeout=patience)
+            except Empty:
+                patience *= 2
+                if self._in_flight:
+                    self.check()
+                    patience = min(patience, CHECK_INTERVAL)
+        return self._events.get()
 
     def _send_next(self) -> bool:
         """False if it has to wait, for a task or for room."""
@@ -100,7 +121,7 @@ class ParcelEngine(Engine):
             return False
         # Idle workers share what there is. After that, parcels shrink with the backlog, so that all end together.
         calls = backlog.calls()
-        if parts := backlog.take(math.ceil(calls / idle) if idle > 0 else max(calls // self._depth, size // 8, 1)):
+        if parts := backlog.take(math.ceil(calls / idle) if idle > 0 else max(calls // self.workers, size // 8, 1)):
             self._dispatch(parts)
         return True
 
@@ -124,7 +145,7 @@ class ParcelEngine(Engine):
                 for task in part.tasks:
                     self.record_step(task, sent, now)
         if (error := asyncio.CancelledError() if future.cancelled() else future.exception()) is not None:
-            self._fail(parts, error)
+            self._fail(parts, self.explain(error))
             return
         outcomes = open_reply(future.result())
         self._sizes.note_overhead((now - sent) / 1e9 - sum(outcome.seconds for outcome in outcomes))

@@ -8,13 +8,13 @@ import sys
 import time
 import types
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
 from fastq._core import Engine, Scheduler, Task, is_tracing
-from fastq._engines.thread import EngineThread, stop_all
+from fastq._engines.thread import FIRST_TIDY, EngineThread, stop_all
 from fastq._errors import log_error
 
 LoopFactory = Callable[[], asyncio.AbstractEventLoop]
@@ -72,6 +72,8 @@ class LoopWorker:
         self._inbox: deque[Task[Any]] = deque()
         self._notified = False  # a call of _start_posted is on its way
         self._finished = False
+        self._tidy_timer: asyncio.TimerHandle | None = None
+        self._tidy_after = 0.0
 
     def post(self, task: Task[Any]) -> None:
         self._inbox.append(task)
@@ -139,7 +141,7 @@ class LoopWorker:
             if args is not None:
                 work = self._call(work, args) if is_tracing() else work(*args)
             if args is None or isinstance(work, Coroutine):
-                args = None
+                args, work = None, _delegate(work) if isinstance(work, Iterator) else work
                 work = await (self._traced(work) if is_tracing() else work)
         except BaseException as error:
             del work, args
@@ -162,7 +164,15 @@ class LoopWorker:
     def _release(self) -> Task[Any]:
         task = self._tasks.pop(asyncio.current_task())
         del self.runners[task]
+        if FIRST_TIDY and self._tidy_after != FIRST_TIDY:
+            self._tidy(FIRST_TIDY)
         return task
+
+    def _tidy(self, after: float) -> None:
+        if self._tidy_timer:
+            self._tidy_timer.cancel()
+        self._tidy_after = after
+        self._tidy_timer = self.loop.call_later(after, self._tidy, 2 * after, context=self._context)
 
     def _call(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         """Make a call, and trace it as one step of the current task."""
@@ -190,6 +200,12 @@ class LoopWorker:
 
 async def _await(work: Awaitable[Any]) -> Any:
     return await work
+
+
+@types.coroutine
+def _delegate(steps: Any) -> Generator[Any, None, Any]:
+    """For fastq's own awaitables, which refuse `await` once they have been spawned."""
+    return (yield from steps)
 
 
 @types.coroutine

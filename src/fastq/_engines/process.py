@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -48,6 +48,29 @@ class ProcessEngine(ParcelEngine):
             self.open()
             future = self._pool.submit(parcel)
         return future
+
+    def check(self) -> None:
+        """loky waits for ever for the rest of a reply whose writer was killed. Closing the pipe ends that wait."""
+        from multiprocessing.connection import wait
+
+        workers = self._pool._processes.copy()
+        if wait([worker.sentinel for worker in workers.values()], 0) and not self._pool._flags.broken:
+            for pid in workers:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            self._pool._result_queue._writer.close()
+
+    def explain(self, error: BaseException) -> BaseException:
+        from concurrent.futures.process import BrokenProcessPool
+
+        if not isinstance(error, BrokenProcessPool):
+            return error
+        clearer = BrokenProcessPool(
+            f"a worker process of queue {self.name!r} crashed or was killed while this task was in flight, "
+            "so the task may or may not have run"
+        )
+        clearer.__cause__ = error
+        return clearer
 
     def close(self, abandoned: bool) -> None:
         self._pool.shutdown(kill_workers=abandoned)

@@ -1,10 +1,15 @@
 """The life of an engine's thread."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextvars import Context
+
+# Without a GIL, an object that one thread made and another dropped is freed only when its maker next runs. So an
+# engine's thread that has gone idle wakes after this many seconds, then after twice as many, and so on.
+FIRST_TIDY = 0.01 if "t" in sys.abiflags else None
 
 
 class EngineThread:
