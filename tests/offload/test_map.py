@@ -2,6 +2,7 @@ import asyncio
 import contextvars
 import io
 import itertools
+import operator
 import threading
 import time
 import weakref
@@ -178,6 +179,22 @@ def test_the_default_window_starts_at_two_items_a_worker(runtime):
     source = Source()
     assert next(fastq.map(abs, source)) == 0
     assert 3 <= source.pulled <= 6 + 1
+
+
+def test_no_input_is_read_while_more_is_ahead_than_a_shrunken_window(rt):
+    source = iter(range(1000))
+    results = fastq.map(lambda item: forever() if item > 1 else None, source, window=64)
+    next(results)
+    results._window.size, unread = 4, operator.length_hint(source)
+
+    async def main():
+        with pytest.raises(TimeoutError):
+            async with fastq.timeout(0.01):
+                async for _ in results:
+                    pass
+
+    in_threads(lambda: fastq.block_on(main()))
+    assert operator.length_hint(source) == unread
 
 
 @pytest.mark.parametrize("delay", [0, 0.002], ids=["instant", "slow"])
