@@ -13,7 +13,7 @@ core = Extension(
     include_dirs=["src/fastq/_parts"],
     depends=glob("src/fastq/_parts/*.h"),
     define_macros=[("FASTQ_DEBUG", "1")] if os.environ.get("FASTQ_DEBUG") else [],
-    extra_compile_args=["-O2", "-g0", *shlex.split(os.environ.get("CFLAGS", ""))],  # the last flag wins
+    extra_compile_args=["-O3", "-g0", "-fno-plt", *shlex.split(os.environ.get("CFLAGS", ""))],  # the last flag wins
     cython_include_dirs=["src"],
     cython_c_in_temp=True,
 )

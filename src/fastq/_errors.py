@@ -8,6 +8,7 @@ import traceback
 
 logger = logging.getLogger("fastq")
 
+NO_LOOP = ("no running event loop", "There is no current event loop")
 LOOP_ADVICE = (
     "an ordinary fastq queue has no asyncio loop: use fastq's own awaitables, such as fastq.sleep, "
     'or spawn this coroutine with queue="io"'
@@ -61,10 +62,8 @@ def needs_a_loop(yielded: object) -> RuntimeError:
     return RuntimeError(f"cannot await {type(yielded).__name__} here, since {LOOP_ADVICE}")
 
 
-def explain_missing_loop(error: BaseException) -> BaseException:
+def explain_missing_loop(error: RuntimeError) -> None:
     """Add the fixes to asyncio's own complaint."""
-    message = error.args[0] if type(error) is RuntimeError and error.args else None
-    if isinstance(message, str) and message.startswith(("no running event loop", "There is no current event loop")):
-        if LOOP_ADVICE not in message:
-            error.args = (f"{message.rstrip('.')}: {LOOP_ADVICE}",)
-    return error
+    message = error.args[0] if error.args else None
+    if isinstance(message, str) and message.startswith(NO_LOOP) and LOOP_ADVICE not in message:
+        error.args = (f"{message.rstrip('.')}: {LOOP_ADVICE}",)

@@ -126,8 +126,11 @@ class _Pool(Runtime):
     broken = False
 
     def __init__(self, spec: Queue, prefix: str) -> None:
-        super().__init__(queues=[spec])
+        super().__init__()
         self._private, self.spec, self.prefix = True, spec, prefix
+
+    def _configure(self, *_: object) -> Self:
+        return self
 
     def _build(self) -> None:
         spec = self.spec

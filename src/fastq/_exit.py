@@ -81,10 +81,10 @@ def _drain() -> None:
     alone = all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate())
     if alone or (multiprocessing and multiprocessing.parent_process()):  # whose children may skip atexit
         with _threads_allowed():
-            _stop()
+            stop()
 
 
-def _stop() -> None:
+def stop() -> None:
     global _interrupted
     while running:
         runtime = running.pop()
@@ -102,7 +102,7 @@ def _stop() -> None:
 
 def _finish() -> None:
     global _over
-    _stop()
+    stop()
     _over = True
 
 

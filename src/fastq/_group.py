@@ -44,6 +44,8 @@ class TaskGroup(_core.Group):
         cancellation = error if isinstance(error, CancelledError) and not cancelled_itself else None
         if error is not None:
             self._abort()
+        if isinstance(error, GeneratorExit) and self._is_in_select():
+            return self._log_errors()  # a loser is closed, and cannot wait
         while not self._finished.is_set():
             try:
                 await self._finished.wait()

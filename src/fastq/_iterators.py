@@ -57,7 +57,7 @@ class as_completed(Generic[H]):
         return task
 
     def __del__(self) -> None:
-        for watch in self._watches.values():
+        for watch in getattr(self, "_watches", {}).values():
             watch.remove()
 
 

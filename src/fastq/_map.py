@@ -94,7 +94,7 @@ class Map(_core.Stream, Generic[T]):
         """How many items to read now."""
         size = self._window.size
         chunk = max(1, size // BATCHES)
-        room = min(chunk, size - self._ahead) if self._reading else 0
+        room = max(0, min(chunk, size - self._ahead)) if self._reading else 0
         return room if room == chunk or size <= EXACT_WINDOW else 0
 
     def _launch(self, items: list[Any]) -> None:
@@ -132,9 +132,9 @@ class Map(_core.Stream, Generic[T]):
     def _has_results(self) -> bool:
         """If not, the event is set when there are."""
         self._ready.clear()
-        if self._ordered and self._batches:
-            return self._batches[0].want(True)
-        return self._closed or any(batch.want(False) for batch in self._batches) or not self._batches
+        if self._closed or not self._batches:
+            return True
+        return self._batches[0].want(True) if self._ordered else any(batch.want(False) for batch in self._batches)
 
     def _collect(self, asked_at: float) -> bool:
         """Offer the results that have come. False at the end."""

@@ -67,8 +67,13 @@ def shut_down(runtime: "Runtime", cancel: bool, deadline: Deadline) -> None:
     for queue in (runtime._queues or {}).values():
         if isinstance(queue, _core.Engine):
             queue.stop(None if deadline.timeout == math.inf else deadline.remaining())
+    while True:  # a worker that meets a stale entry can rouse a crew that has been joined
+        for crew in runtime._crews:
+            crew.join(deadline.remaining)
+        if not any(crew.threads for crew in runtime._crews):
+            break
     for crew in runtime._crews:
-        crew.join(deadline.remaining)
+        _core.discharge(crew)
     if not runtime._private:  # an Executor's futures are commonly read after its with block
         _core.report_failures(runtime)
 

@@ -1,6 +1,5 @@
 """Builds a runtime's thread queues, and starts and joins their threads."""
 
-import os
 import sys
 import threading
 import time
@@ -69,7 +68,7 @@ class Crew(_core.Crew):
         """Called by the core on each thread. False if it failed, or the context that its tasks get."""
         try:
             if self.spec.nice:
-                os.nice(self.spec.nice)  # on Linux, of this thread alone
+                self.lower_priority(self.spec.nice)
             if self.spec.initializer:
                 self.spec.initializer()
         except BaseException as error:
@@ -92,8 +91,8 @@ class Crew(_core.Crew):
             for thread in self.members.copy():
                 thread.join(seconds)
                 seconds = seconds if not thread.is_alive() else 0
-            time.sleep(0)
-        _core.discharge(self)
+            if self.threads:
+                time.sleep(0)  # one may be about to start
 
 
 def build(

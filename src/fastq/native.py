@@ -66,7 +66,7 @@ def _inspect(fn: Any) -> tuple[int | None, str | None]:
     if isinstance(fn, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         if fn._flags_ & ctypes._FUNCFLAG_PYTHONAPI:  # type: ignore[attr-defined]
             raise TypeError("this function needs the GIL, so it cannot be a native task")
-        address = ctypes.cast(fn, ctypes.c_void_p).value
+        address = ctypes.c_void_p.from_address(ctypes.addressof(fn)).value  # cast would make a cycle
         if fn.argtypes is None and fn.restype is ctypes.c_int:
             return address, None
         return address, _signature([_ctypes_kind(each) for each in (fn.restype, *(fn.argtypes or ()))])

@@ -115,4 +115,4 @@ def _register_hooks(pid: int) -> None:
 
     os.register_at_fork(after_in_child=disown_pools)
     # multiprocessing's exit hook may run before fastq's. It closes the pools' pipes (at 10) and joins their workers.
-    util.Finalize(None, _exit._stop, exitpriority=100)
+    util.Finalize(None, _exit.stop, exitpriority=100)

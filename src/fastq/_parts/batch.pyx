@@ -224,8 +224,8 @@ def pull(iterator, list items not None, Py_ssize_t count):
     cdef int64_t start = system.now()
     for item in iterator:
         items.append(item)
-        count -= 1
-        if count == 0 or count % 16 == 0 and system.now() - start > system.MS:
+        pulled = len(items)
+        if pulled >= count or (pulled & (pulled - 1) == 0 or pulled % 32 == 0) and system.now() - start > system.MS:
             return True
     return False
 

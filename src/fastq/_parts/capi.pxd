@@ -68,6 +68,7 @@ cdef extern from "cpython.h":
     void unshroud "fq_unshroud"(Shroud*)
     void set_await_slots "fq_set_await_slots"(object type, void* next, void* send)
     void inherit_next "fq_inherit_next"(object type)
+    void pool "fq_pool"(object type)
     void* seal "fq_seal"(object type)
     object fast_function "fq_fast_function"(object owner, const char* name, void* function, const char* doc)
     void stop_iteration "fq_stop_iteration"(PyObject* value)

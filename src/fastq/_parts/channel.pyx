@@ -17,6 +17,8 @@ from types import GenericAlias
 
 from fastq._errors import ChannelClosed, ChannelEmpty, ChannelFull
 
+cdef object CLOSED_ERROR = ChannelClosed  # spares each recv a global lookup
+
 cdef enum:
     LEAST_BUFFER = 8
     KEPT_BUFFER = 1024  # a larger one is given back when it empties
@@ -76,18 +78,18 @@ cdef class Channel:
 
     def recv(self):
         """Await it for the oldest item."""
-        return new_recv(self, ChannelClosed)
+        return new_recv(self, CLOSED_ERROR)
 
     def recv_nowait(self):
         """The oldest item, or ChannelEmpty."""
-        item = self.get(None, ChannelClosed)
+        item = self.get(None, CLOSED_ERROR)
         if item is NOT_YET:
             raise ChannelEmpty("the channel is empty")
         return item
 
     def recv_blocking(self, timeout=None):
         """Block for the oldest item. TimeoutError means that none was taken."""
-        return self.get_blocking(timeout, ChannelClosed)
+        return self.get_blocking(timeout, CLOSED_ERROR)
 
     def close(self):
         """Refuse further sends. Receivers get what is left, and then ChannelClosed."""

@@ -112,6 +112,12 @@ cdef inline void fire_own_timers(Local here, int64_t now) noexcept:
         fire_shard(own, now)
 
 
+cdef inline void hand_back_timers(Local here) noexcept:
+    cdef int64_t earliest = atomics.load_relaxed(&timers[here.shard].earliest)
+    if earliest:
+        sync.ring_by(&alarm, earliest - atomics.load_relaxed(&skew))
+
+
 cdef inline int start_clock() except -1:
     if not atomics.load(&clock_runs) and not atomics.swap(&clock_runs, True):
         try:
@@ -134,8 +140,9 @@ def run_clock():
         run_bytecode()
         if not here.is_clock:
             break
-        if deadline != system.FOREVER:
+        if deadline != system.FOREVER or running_crews:
             leave_at = system.now() + CLOCK_LINGER
+        if deadline != system.FOREVER:
             deadline -= atomics.load(&skew)
             if atomics.swap(&workers_fire, False):
                 deadline = max(deadline, system.now() + DEFERENCE)

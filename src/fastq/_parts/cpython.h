@@ -83,6 +83,35 @@ static inline void fq_set_await_slots(PyObject *type, void *next, void *send) {
     ((PyTypeObject *)type)->tp_as_async->am_send = (sendfunc)send;
 }
 
+/* Allocation for the final types that each task or await makes. Their objects start untracked by the GC.
+ * With a GIL a few are kept for reuse, by size, except where a sanitizer should see each go. */
+#if FQ_GIL && !defined(FASTQ_DEBUG)
+#define FQ_POOL_DEPTH 64
+#else
+#define FQ_POOL_DEPTH 0
+#endif
+typedef struct { int length; PyObject *objects[FQ_POOL_DEPTH + 1]; } fq_Pool;
+static fq_Pool fq_pools[2][32];
+#define fq_pool_of(type) (&fq_pools[PyType_IS_GC(type)][(type)->tp_basicsize / 8])
+
+static PyObject *fq_alloc(PyTypeObject *type, Py_ssize_t unused) {
+    fq_Pool *pool = fq_pool_of(type);
+    PyObject *o = pool->length     ? PyObject_Init(pool->objects[--pool->length], type)
+                  : PyType_IS_GC(type) ? _PyObject_GC_New(type)
+                                       : _PyObject_New(type);
+    if (o) memset(o + 1, 0, type->tp_basicsize - sizeof(PyObject));
+    return o;
+}
+static void fq_free(void *o) {
+    fq_Pool *pool = fq_pool_of(Py_TYPE((PyObject *)o));
+    if (FQ_POOL_DEPTH && pool->length < FQ_POOL_DEPTH) pool->objects[pool->length++] = o;
+    else (PyType_IS_GC(Py_TYPE((PyObject *)o)) ? PyObject_GC_Del : PyObject_Free)(o);
+}
+static inline void fq_pool(PyObject *type) {
+    ((PyTypeObject *)type)->tp_alloc = fq_alloc;
+    ((PyTypeObject *)type)->tp_free = fq_free;
+}
+
 /* A Python subclass would otherwise look up Cython's __next__ by name for each item. */
 #define fq_inherit_next(type) (((PyTypeObject *)(type))->tp_iternext = ((PyTypeObject *)(type))->tp_base->tp_iternext)
 

@@ -9,13 +9,12 @@ cimport fastq._parts.state as state
 
 from sys import get_asyncgen_hooks, set_asyncgen_hooks
 
-from fastq._errors import log_error
-
 
 cdef Task new_loose_task(work, BaseQueue queue):
     cdef Task task = new_task(local(), <PyObject*>work, NULL, 0)
     capi.allow_try_incref(<PyObject*>task)
     task.shard = new_shard(queue)
+    capi.PyObject_GC_Track(<void*>task)
     return task
 
 
@@ -41,7 +40,7 @@ cdef class CustomQueue(BaseQueue):
         try:
             self.hand_out(task)
         except BaseException as error:
-            log_error("the schedule function of task %r failed", label_text(task.label), error=error)
+            report_callback(self.schedule, error)
         return True
 
     cdef int hand_out(self, BaseTask task) except -1:

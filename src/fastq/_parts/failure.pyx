@@ -51,11 +51,15 @@ cdef object raisable(error):
     return wrapped
 
 
-cdef object call_logged(callback, argument):
+cdef void call_logged(callback, argument) noexcept:
     try:
         callback(argument)
     except BaseException as error:
-        if isinstance(error, KeyboardInterrupt):
-            interrupt_main()  # Ctrl-C is for the program, not for this callback
-        else:
-            log_error("callback %r failed", callback, error=error)
+        report_callback(callback, error)
+
+
+cdef void report_callback(callback, error) noexcept:
+    if isinstance(error, KeyboardInterrupt):
+        interrupt_main()  # Ctrl-C is for the program, not for this callback
+    else:
+        log_error("callback %r failed", callback, error=error)

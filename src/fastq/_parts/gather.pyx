@@ -18,7 +18,7 @@ cdef struct Item:
 
 
 @cython.final
-@cython.no_gc_clear
+@cython.no_gc
 cdef class Gather(Wait):
     """It is woken by any failure, and otherwise only by the last item that is not done.
 
@@ -54,8 +54,7 @@ cdef class Gather(Wait):
 
     cdef int begin(self, Local here) except -1:
         cdef PyObject* queue = NULL
-        cdef Py_ssize_t i, count = len(self.items)
-        cdef Item* slot
+        cdef Py_ssize_t count = len(self.items)
         self.slots = <Item*>PyMem_Calloc(count, sizeof(Item))
         if self.slots == NULL:
             raise MemoryError
@@ -66,21 +65,30 @@ cdef class Gather(Wait):
         cdef bint near = lane != NULL and count <= ring.room(&lane.stack)
         if near:
             near = (<BaseTask>here.step.task).streak < MOST_STREAK and (<BaseTask>here.step.task).shard.queue.inherited
-        for turn in range(count):
-            i = count - 1 - turn if near else turn
-            slot, item = &self.slots[i], self.items[i]
-            task = None if capi.PyCoro_CheckExact(<PyObject*>item) else as_task(item)
-            if task is None:
-                queue = queue if queue != NULL else default_queue(here)
-                slot.waiter.waker = <PyObject*>self
-                slot.task = new_reference(spawn_item(item, here, queue, &slot.waiter, NEAR if near else OUTSIDE))
-                slot.own = True
-                continue
-            slot.task = <PyObject*>task
-            if not is_done(task):
-                check_joinable(task, here)
-            if is_done(task) or not watch(task, &slot.waiter, self, True):
-                self.blame(task)
+        here.spawns_far, was_far = not near, here.spawns_far
+        try:
+            for i in range(count):
+                self.add(count - 1 - i if near else i, here, &queue, NEAR if near else OUTSIDE)
+        finally:
+            here.spawns_far = was_far
+        return 0
+
+    cdef inline int add(self, Py_ssize_t index, Local here, PyObject** queue, int where) except -1:
+        cdef Item* slot = &self.slots[index]
+        item = self.items[index]
+        cdef Task task = None if capi.PyCoro_CheckExact(<PyObject*>item) else as_task(item)
+        if task is None:
+            if queue[0] == NULL:
+                queue[0] = default_queue(here)
+            slot.waiter.waker = <PyObject*>self
+            slot.task = new_reference(spawn_item(item, here, queue[0], &slot.waiter, where))
+            slot.own = True
+            return 0
+        slot.task = <PyObject*>task
+        if not is_done(task):
+            check_joinable(task, here)
+        if is_done(task) or not watch(task, &slot.waiter, self, True):
+            self.blame(task)
         return 0
 
     cdef object poll(self):

@@ -41,7 +41,7 @@ cdef int check_joinable(BaseTask task, Local here) except -1:
 
 
 @cython.final
-@cython.no_gc_clear
+@cython.no_gc
 cdef class Join(Wait):
     cdef BaseTask task
     cdef object handle  # kept alive for the wait

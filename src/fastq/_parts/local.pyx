@@ -70,8 +70,12 @@ cdef class Local(Wakeable):
     cdef PyObject* select       # borrowed: the Select that is polling an item
     cdef int budget
     cdef int shard
+    cdef bint spawns_far        # its tasks mostly end on other threads
     cdef bint is_clock
     cdef bint is_broken         # a worker whose initializer failed
+    cdef bint is_niced          # and so are any threads that it starts
+    cdef list dropped           # tasks whose CancelOnDrop has gone
+    cdef int drop_depth
     cdef object guest           # on a LoopQueue's thread: returns the current task
     cdef object inbox           # a weak reference to that of the last loop that waited here
     cdef object default         # the default runtime, as of default_version
@@ -113,6 +117,8 @@ cdef Local new_local():
     if owner == NULL:
         raise MemoryError
     here.budget = BUDGET
+    here.spawns_far = True
+    here.dropped = []
     here.shard = 0 if capi.GIL else atomics.add(&threads_seen, 1) % SHARDS
     cdef Tenancy tenancy = Tenancy.__new__(Tenancy)
     tenancy.here = here

@@ -156,6 +156,9 @@ cdef class LoopWaker(Wakeable):
         self.callback = callback
         self.context = context if context is not None else copy_context()
 
+    def remove_done_callback(self, _callback):
+        self.callback = None
+
     def result(self):
         return None
 

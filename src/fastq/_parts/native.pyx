@@ -91,6 +91,10 @@ cdef void run_native(word entry, crew.Worker* worker) noexcept nogil:
         finish_native(<NativeTask>task, worker)
 
 
+cdef inline bint is_halted(NativeTask task) noexcept nogil:
+    return atomics.load(&task.code) or has(task, state.CANCEL)
+
+
 cdef bint run_pieces(NativeTask task, crew.Worker* worker) noexcept nogil:
     """False if it has stepped out for other work, and left an entry in its place."""
     cdef word helper = <word><void*>task | NATIVE_ENTRY | HELPER_ENTRY
@@ -98,11 +102,11 @@ cdef bint run_pieces(NativeTask task, crew.Worker* worker) noexcept nogil:
     cdef word length, code, nothing = 0, piece = 1
     cdef word start = atomics.load(&task.cursor)
     cdef int64_t elapsed, now = system.now()
-    if task.size - start > 1 and atomics.load(&task.hands) < workers:
+    if task.size - start > 1 and atomics.load(&task.hands) < workers and not is_halted(task):
         atomics.add(&task.hands, 1)
         if not place(worker.lane.queue, worker.lane, helper, True, False):
             atomics.add(&task.hands, -1)
-    while start < task.size and not atomics.load(&task.code) and not has(task, state.CANCEL):
+    while start < task.size and not is_halted(task):
         length = max(1, min(piece, (task.size - start) // (2 * workers)))  # small at the end, so all end together
         if not atomics.cas(&task.cursor, &start, start + length):
             continue

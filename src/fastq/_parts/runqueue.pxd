@@ -89,14 +89,25 @@ cdef inline word take_outside(Lane* lane, word batch) noexcept nogil:
     return entries[0] if count else 0
 
 
-cdef inline word take_from_sibling(Lane* lane) noexcept nogil:
+cdef inline word take_from_line(Lane* lane, Lane* victim, word batch) noexcept nogil:
+    cdef word more, entry = ring.take(&victim.line)
+    if entry and lane.queue.batches:
+        for _ in range(min(batch - 1, ring.length(&victim.line) // 2, ring.room(&lane.line))):
+            more = ring.take(&victim.line)
+            if more:
+                ring.push(&lane.line, more)
+                stock(lane.queue)
+    return entry
+
+
+cdef inline word take_from_sibling(Lane* lane, word batch) noexcept nogil:
     cdef Lane* first = <Lane*>atomics.load_pointer(&lane.queue.lanes)
     cdef Lane* start = lane.victim if lane.victim != NULL else first
     cdef Lane* victim = start
     cdef word entry = 0
     while True:
         if victim != lane:
-            entry = ring.take(&victim.stack) or ring.take(&victim.line)
+            entry = ring.take(&victim.stack) or take_from_line(lane, victim, batch)
         victim = victim.next if victim.next != NULL else first
         if entry or victim == start:
             lane.victim = victim
@@ -113,13 +124,13 @@ cdef inline word take_near(Lane* lane, word batch) noexcept nogil:
     elif turn % OUTSIDE_TURN == 1:
         entry = ring.take(&lane.line)
     elif turn % BURIED_TURN == 0:
-        entry = ring.take(&lane.stack) or take_from_sibling(lane)
+        entry = ring.take(&lane.stack) or take_from_sibling(lane, 1)
     entry = entry or ring.pop(&lane.stack)
     if entry:
         return entry
     lane.shallow_takes += 1
     if lane.shallow_takes % SIBLING_TURN == 0:
-        entry = take_from_sibling(lane)
+        entry = take_from_sibling(lane, 1)
     return entry or ring.take(&lane.line)
 
 
@@ -130,7 +141,7 @@ cdef inline word take(Lane* lane, word batch, bint may_fetch) noexcept nogil:
         entry = take_near(lane, batch)
         if entry or not may_fetch:
             return entry
-        entry = take_outside(lane, batch) or take_from_sibling(lane)
+        entry = take_outside(lane, batch) or take_from_sibling(lane, batch)
         if entry:
             lane.fetches += 1
             return entry

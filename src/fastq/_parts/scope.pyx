@@ -35,11 +35,11 @@ cdef class Scope(Wakeable):
 
     cdef int enter(self, bint is_async) except -1:
         cdef Local here = local()
-        select = polling_select(here) if is_async else None
+        cdef Select select = polling_select(here) if is_async else None
         is_async = is_async and select is None
         loop = driving_loop(here) if is_async else None
         host = current_asyncio_task(loop) if loop is not None else None
-        task = <BaseTask>here.step.task if is_async and loop is None else None
+        cdef BaseTask task = <BaseTask>here.step.task if is_async and loop is None else None
         cdef uint32_t before = host.cancelling() if host is not None else 0
         sync.guard(&self.lock)
         cdef bint fresh = self.stage == UNENTERED
@@ -172,6 +172,9 @@ cdef class Group(Scope):
         sync.unguard(&self.lock)
         for task in self.tasks() if first else ():
             cancel_task(task, state.CANCEL)
+
+    def _is_in_select(self):
+        return self.select is not None
 
     def _assist(self):
         cdef Local here = local()

@@ -15,7 +15,7 @@ cdef class Select(Wait):
     """Sends to its items in turn. Each arranges for the same task to be woken, or yields a future to follow."""
 
     cdef list items    # each becomes its iterator when first polled
-    cdef dict blocked  # by index, the futures that are not done
+    cdef dict blocked  # by index, each future that is not done, and our callback on it
     cdef list fired    # the scopes inside items that ask to cancel theirs; any thread appends
     cdef Py_ssize_t begun
     cdef Py_ssize_t index   # of the item that is being polled,
@@ -49,7 +49,7 @@ cdef class Select(Wait):
         item = self.items[index]
         if self.fired and self.take_fired(index):
             if index in self.blocked:
-                self.blocked.pop(index).cancel()
+                self.unfollow(index).cancel()
             how = throw_in(item, CancelledError(), &out)
         elif index in self.blocked:
             return NOT_YET
@@ -78,14 +78,19 @@ cdef class Select(Wait):
             raise needs_a_loop(future)
 
         def unblock(_future):
-            if self.blocked.get(index) is future:
+            if self.blocked.get(index, (None,))[0] is future:
                 del self.blocked[index]
                 self.waker.wake()
 
-        self.blocked[index] = future
+        self.blocked[index] = future, unblock
         future._asyncio_future_blocking = False
         future.add_done_callback(unblock)
         return 0
+
+    cdef object unfollow(self, index):
+        future, callback = self.blocked.pop(index)
+        future.remove_done_callback(callback)
+        return future
 
     def throw(self, error, value=None, traceback=None):
         # The cause may be an asyncio.timeout inside one of the items, which that item turns into its outcome.
@@ -105,7 +110,8 @@ cdef class Select(Wait):
             self.close()
 
     cdef void release(self) noexcept:
-        self.blocked.clear()
+        for index in list(self.blocked):
+            self.unfollow(index)
         for item in self.items:
             close_logged(item)
         self.items = []

@@ -25,8 +25,8 @@ cdef enum:
 
 
 cdef inline PyObject* keep(PyObject* value, Local here) noexcept:
-    """A reference for a task to hold. A worker's tasks mostly end where they began, and others' never do."""
-    if here.worker == NULL and not stays(value):
+    """A reference for a task to hold, of the kind that is cheapest for the thread that will drop it."""
+    if here.spawns_far and not stays(value):
         capi.share(value)
     else:
         capi.incref(value)
@@ -58,7 +58,7 @@ cdef inline int set_work(BaseTask task, Local here, PyObject* work) except -1:
     task.label = label_of(work)
     task.context = keep(capi.context_vars(context if context != NULL else <PyObject*>empty_context)[0], here)
     task.work = <object>work
-    if not capi.GIL and here.worker == NULL:
+    if not capi.GIL and here.spawns_far:
         capi.share(work)  # in place of the reference that the assignment took
         capi.decref(work)
     return 0

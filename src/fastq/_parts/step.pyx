@@ -156,7 +156,7 @@ cdef void step(BaseTask task, Local here, bint first, int where) noexcept:
     if how == capi.PYGEN_RETURN:
         finish(task, here, out, 0, where)
     elif how == capi.PYGEN_ERROR:
-        finish_with_error(task, here, explain_missing_loop(error) if task.kind == COROUTINE else error)
+        finish_with_error(task, here, error)
     else:
         if state.suspend(&task.state, out == <PyObject*>None) == state.PUSH:
             enqueue(task, where)
@@ -185,6 +185,8 @@ def set_tracers(new):
 cdef void finish_with_error(BaseTask task, Local here, error) noexcept:
     cdef uint32_t how = state.FAILED
     outcome = None
+    if task.kind == COROUTINE and type(error) is RuntimeError:
+        call_logged(explain_missing_loop, error)
     try:
         if task.traits & VERBATIM:
             outcome = new_failure(error, task.label)
@@ -192,7 +194,7 @@ cdef void finish_with_error(BaseTask task, Local here, error) noexcept:
             how = state.CANCELLED
         else:
             outcome = new_failure(raisable(error), task.label)
-    except MemoryError:
+    except BaseException:
         how = state.CANCELLED  # its waiters must still hear of its end
     finish(task, here, new_reference(outcome), how, BACK)
 

@@ -11,6 +11,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef __GLIBC__
+__attribute__((tls_model("initial-exec"))) /* a load instead of a call */
+#endif
 static __thread void *fq_thread_slot;
 
 /* Nanoseconds on the clock of time.monotonic(). */

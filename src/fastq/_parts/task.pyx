@@ -253,10 +253,21 @@ cdef class CancelOnDrop:
 
     def __del__(self):
         if not has(self.task, state.DETACHED):
-            cancel_task(self.task, state.CANCEL)
+            cancel_dropped(self.task, local())
 
     def __repr__(self):
         return f"{self.task!r}.cancel_on_drop()"
+
+
+cdef int cancel_dropped(Task task, Local here) except -1:
+    """Its arguments may hold another such handle, and so on, so past some depth this queues instead of recursing."""
+    here.dropped.append(task)
+    if here.drop_depth < 50:
+        here.drop_depth += 1
+        while here.dropped:
+            cancel_task(here.dropped.pop(), state.CANCEL)
+        here.drop_depth -= 1
+    return 0
 
 
 cdef inline Task as_task(item):

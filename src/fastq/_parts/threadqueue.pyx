@@ -63,7 +63,7 @@ cdef class ThreadQueue(BaseQueue):
 
     cdef int accept(self, BaseTask task) except -1:
         # The first thread is started here, so that a failure refuses the spawn.
-        if self.lazy and not atomics.load(&(<crew.Crew*>self.run.crews[0]).threads):
+        if self.lazy and not atomics.load(&(<crew.Crew*>self.run.crews[0]).threads) and not local().is_niced:
             self.crews[0].grow(1)
         return 0
 

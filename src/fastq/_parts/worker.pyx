@@ -77,7 +77,7 @@ cdef class Crew:
         cdef word entry = 0
         cdef bint initialized = eager
         atomics.store(&self.shared.stalled, False)
-        here.worker = worker
+        here.worker, here.spawns_far = worker, False
         here.scheduler = <PyObject*>(<BaseQueue>self.queues[0]).scheduler
         atomics.add(&machine.awake, 1)
         if eager:
@@ -114,6 +114,10 @@ cdef class Crew:
             runqueue.add_lane(self.shared.queues[i], &worker.lanes[i])
         return worker
 
+    def lower_priority(self, int by):
+        local().is_niced = True
+        system.lower_priority(by)
+
     cdef void prepare_thread(self, Local here) noexcept:
         context = self.initialize()
         if context is False:
@@ -142,6 +146,7 @@ cdef class Crew:
             entry = 0 if gil.must_step_down(worker) else search.take(worker)
             if entry and worker.lane != lane and runqueue.has_work(lane.queue):
                 crew.notify(lane.queue)  # a TAIL push counted on this worker
+        hand_back_timers(here)
         if not entry:
             crew.count_searching(worker.crew, 1)
         return entry
