@@ -166,7 +166,7 @@ def test_out_of_memory_a_spawn_either_raises_and_never_runs_or_succeeds():
         fastq.spawn(go.wait)
         limits = resource.getrlimit(resource.RLIMIT_DATA)
         used = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_DATA, (used + 2**24, limits[1]))
+        resource.setrlimit(resource.RLIMIT_DATA, (used + 2**21, limits[1]))
         try:
             for count in range(20_000_000):
                 fastq.spawn(next, ran)

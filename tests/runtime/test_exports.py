@@ -29,14 +29,8 @@ def test_priorities_and_generics():
 
 @pytest.mark.parametrize("name", ["Task", "CancelOnDrop", "Runnable", "Waker"])
 def test_only_fastq_makes_handles(name):
-    script = f"""
-        import fastq
-        try:
-            fastq.{name}()
-        except TypeError:
-            print("refused")
-    """
-    assert run_script(script).stdout == "refused\n"
+    with pytest.raises(TypeError):
+        getattr(fastq, name)()
 
 
 def test_importing_starts_no_thread_and_use_changes_no_global():
