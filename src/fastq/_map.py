@@ -93,7 +93,7 @@ class Map(_core.Stream, Generic[T]):
     def _has_room(self) -> int:
         """How many items to read now."""
         size = self._window.size
-        chunk = max(1, size // BATCHES)
+        chunk = max(1, min(size, MOST_WINDOW) // BATCHES)
         room = max(0, min(chunk, size - self._ahead)) if self._reading else 0
         return room if room == chunk or size <= EXACT_WINDOW else 0
 
@@ -107,9 +107,9 @@ class Map(_core.Stream, Generic[T]):
     def _read(self) -> None:
         start = time.monotonic()
         while count := self._has_room():
-            items: list[Any] = []
+            items = [None] * count
             try:
-                self._reading = _core.pull(self._input, items, count)
+                self._reading = _core.pull(self._input, items)
             except Exception as error:
                 self._reading, self._input_error = False, error
             self._launch(items)
@@ -138,12 +138,14 @@ class Map(_core.Stream, Generic[T]):
 
     def _collect(self, asked_at: float) -> bool:
         """Offer the results that have come. False at the end."""
-        values: list[T] = []
+        values, count = [None] * min(self._ahead, MOST_WINDOW), 0  # appending is slow without a GIL
         for batch in list(self._batches):
-            if batch.take(values, self._ordered):
+            count = batch.take(values, count, self._ordered)
+            if batch.spent:
                 self._batches.remove(batch)
             elif self._ordered:
                 break
+        del values[count:]
         self._ahead -= len(values)
         self._window.record(len(values), asked_at)
         if self._closed or not (values or self._batches or self._reading):

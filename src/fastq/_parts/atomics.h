@@ -38,6 +38,7 @@ static inline void fq_chaos(void) {
 #define fq_or(p, v) (fq_chaos(), __atomic_fetch_or(p, v, __ATOMIC_SEQ_CST))
 #define fq_and(p, v) (fq_chaos(), __atomic_fetch_and(p, v, __ATOMIC_SEQ_CST))
 #define fq_cas(p, old, v) (fq_chaos(), __atomic_compare_exchange_n(p, old, v, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+#define fq_prefetch(p) __builtin_prefetch((const void *)(p), 1)
 #define fq_load_pointer(p) fq_load((void **)(p))
 #define fq_store_pointer(p, v) fq_store((void **)(p), (void *)(v))
 #define fq_swap_pointer(p, v) fq_swap((void **)(p), (void *)(v))

@@ -26,6 +26,8 @@ cdef extern from "atomics.h" nogil:
     void store8_release "fq_store_release"(uint8_t*, uint8_t)
     uint8_t swap8 "fq_swap"(uint8_t*, uint8_t)
 
+    void prefetch "fq_prefetch"(word address)
+
     int load_int_relaxed "fq_load_relaxed"(const int*)
 
     void* load_pointer "fq_load_pointer"(void* address)

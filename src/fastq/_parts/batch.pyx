@@ -44,12 +44,13 @@ cdef class Batch:
     cdef list tasks          # that work on it
     cdef PyObject** results  # each owned, NULL until it comes, and then set once by CAS
     cdef word size
-    cdef word first          # the consumer's: all before it are taken
     cdef word wanted         # stored before the slot is read; a worker stores the slot and then reads this
     cdef word cancelled
     cdef word hands
     cdef char[64] padding
     cdef word cursor         # the next item to claim
+    cdef char[64] more_padding
+    cdef word first          # the consumer's: all before it are taken
 
     def __cinit__(self, fn, list items not None, bint star, Event ready not None):
         self.fn, self.items, self.star, self.ready = fn, items, star, ready
@@ -96,24 +97,33 @@ cdef class Batch:
         thrown.error = TaskCancelled("the map was cancelled") if isinstance(error, CancelledError) else raisable(error)
         self.put(self.checked(index), new_reference(thrown))
 
-    def take(self, list values not None, bint ordered):
-        """Move the results that have come to values, up to a failure, which is raised if it is first."""
+    @property
+    def spent(self):
+        return self.first == self.size
+
+    def take(self, list values not None, Py_ssize_t count, bint ordered):
+        """Move the results that have come to values, from count on, and return the new count.
+
+        It stops at a failure, and raises it if there are no values before it.
+        """
         cdef PyObject* result
-        for i in range(self.first, self.size):
+        cdef word first = self.first
+        for i in range(first, self.size):
             result = <PyObject*>atomics.load_pointer(&self.results[i])
-            if result == NULL and ordered:
+            if result == NULL and ordered or count >= PyList_GET_SIZE(values):
                 break
             if <size_t>result > TAKEN:
                 if type(<object>result) is Thrown:
-                    if values:
+                    if count:
                         break
+                    self.first = first
                     raise (<Thrown>result).error
-                values.append(<object>result)
+                capi.decref(exchange_item(values, count, result))
                 atomics.store_relaxed(<word*>&self.results[i], TAKEN)
-                capi.decref(result)
-            if i == self.first and result != NULL:
-                self.first += 1
-        return self.first == self.size
+                count += 1
+            first += i == first and result != NULL
+        self.first = first
+        return count
 
     def want(self, bint ordered):
         """Have the event set when there is something to take. True if there is already."""
@@ -130,10 +140,9 @@ cdef class Batch:
 
     cdef inline void put(self, Py_ssize_t index, PyObject* result) noexcept:
         """Steals result."""
-        cdef void* empty = NULL
         cdef word wanted
         capi.hand_over(result)
-        if not atomics.cas_pointer(&self.results[index], &empty, result):
+        if not sync.guarded_fill(<void**>&self.results[index], result):
             capi.decref(result)
         wanted = atomics.load(&self.wanted)
         if (wanted == index or wanted == ANY) and atomics.cas(&self.wanted, &wanted, NOBODY):
@@ -202,7 +211,7 @@ cdef class Helper(Wait):
             except RuntimeError:
                 pass  # the runtime is stopping
         while not has(<BaseTask>self.waker, state.CANCEL):
-            index = atomics.add(&self.batch.cursor, 1)
+            index = sync.guarded_add(&self.batch.cursor, 1)
             if index >= size or here.worker == NULL:
                 return None
             self.batch.run_item(index)
@@ -219,15 +228,21 @@ cdef class Helper(Wait):
             self.batch.fail(index, CancelledError())
 
 
-def pull(iterator, list items not None, Py_ssize_t count):
-    """Move up to count items to items; fewer if they come slowly. False at the end of the input."""
+def pull(iterator, list items not None):
+    """Fill items from the input, and cut it short if they come slowly, or fail. False at the end of the input."""
     cdef int64_t start = system.now()
-    for item in iterator:
-        items.append(item)
-        pulled = len(items)
-        if pulled >= count or (pulled & (pulled - 1) == 0 or pulled % 32 == 0) and system.now() - start > system.MS:
-            return True
-    return False
+    cdef Py_ssize_t count = 0
+    try:
+        for item in iterator:
+            capi.decref(exchange_item(items, count, new_reference(item)))
+            count += 1
+            if count == PyList_GET_SIZE(items):
+                return True
+            if (count & (count - 1) == 0 or count % 64 == 0) and system.now() - start > system.MS:
+                return True
+        return False
+    finally:
+        del items[count:]
 
 
 cdef class Stream:

@@ -47,6 +47,7 @@ cdef extern from "cpython.h":
     int PyContextVar_Get(PyObject* variable, PyObject* default, PyObject** value) except -1
 
     bint is_small_number "fq_is_small_number"(PyObject*)
+    bint is_lasting_function "fq_is_lasting_function"(PyObject*)
     bint PyCoro_CheckExact(PyObject*)
     bint PyFunction_Check(PyObject*)
     bint PyMethod_Check(PyObject*)

@@ -1,4 +1,4 @@
-/* The four facts that the core reads from CPython's internal structures. Compiled apart, so that the
+/* The few facts that the core reads from CPython's internal structures. Compiled apart, so that the
  * internal headers supply the layouts and nothing else sees them. */
 #define Py_BUILD_CORE_MODULE 1
 #include <Python.h>
@@ -6,6 +6,9 @@
 #include "internal/pycore_frame.h"
 #include "internal/pycore_interp.h"
 #include "internal/pycore_runtime.h"
+#ifdef Py_GIL_DISABLED
+#include "internal/pycore_object_deferred.h"
+#endif
 #if PY_VERSION_HEX >= 0x030E0000
 #include "internal/pycore_interpframe_structs.h"
 #endif
@@ -24,6 +27,10 @@ const int *fq_gil_word(void) {
 PyObject **fq_context_vars(PyObject *context) { return (PyObject **)&((PyContext *)context)->ctx_vars; }
 
 PyObject *fq_coroutine_name(PyObject *coroutine) { return ((PyCoroObject *)coroutine)->cr_qualname; }
+
+#ifdef Py_GIL_DISABLED
+int fq_is_deferred(PyObject *object) { return _PyObject_HasDeferredRefcount(object); }
+#endif
 
 /* Marks a coroutine as spawned: 1 if this call did, 0 if it was spawned or started before, and -1 if
  * origin tracking uses the field. The mark is None, which cr_origin shows for an empty field too. */

@@ -7,6 +7,7 @@ const int *fq_gil_word(void);
 PyObject **fq_context_vars(PyObject *context);
 PyObject *fq_coroutine_name(PyObject *coroutine);
 int fq_claim_coroutine(PyObject *coroutine);
+int fq_is_deferred(PyObject *object);
 
 #ifdef Py_GIL_DISABLED
 #define FQ_GIL 0
@@ -25,6 +26,8 @@ static inline void fq_hand_over(PyObject *o) {
     }
 }
 #define fq_is_compact(o) PyUnstable_Long_IsCompact((PyLongObject *)(o))
+/* Defined at the top of a module or class, so that only the collector frees it. */
+#define fq_is_lasting_function(o) (PyFunction_Check(o) && fq_is_deferred(o))
 #define fq_created_here(o) _Py_IsOwnedByCurrentThread(o)
 /* For a new object that no other thread has seen. */
 #define fq_allow_try_incref(o) ((o)->ob_ref_shared = _Py_REF_MAYBE_WEAKREF)
@@ -35,6 +38,7 @@ static inline void fq_hand_over(PyObject *o) {
 #define fq_share(o) Py_INCREF(o)
 #define fq_hand_over(o) ((void)0)
 #define fq_is_compact(o) 0
+#define fq_is_lasting_function(o) 0
 #define fq_created_here(o) 1
 #define fq_allow_try_incref(o) ((void)0)
 #define fq_try_incref(o) (Py_REFCNT(o) > 0 && (Py_INCREF(o), 1))

@@ -58,7 +58,7 @@ cdef class Engine(BaseQueue):
         if state.pop(&task.state) != state.START:
             return None
         leave_room(task)
-        work, args, context = task.work, None, Context()
+        work, args, context = work_of(task), None, Context()
         if task.kind == CALL_TUPLE:
             args = <object>task.args[0]
             if task.args[1] != NULL:

@@ -11,6 +11,8 @@ from fastq._errors import log_error
 
 cdef str label_text(label):
     """A label is a name, or something that has one: making the text for each spawn would cost too much."""
+    if type(label) is tuple:
+        label = label[0]
     return label if isinstance(label, str) else label.__qualname__
 
 

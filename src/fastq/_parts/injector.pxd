@@ -13,6 +13,9 @@ cdef extern from "atomics.h":
     enum: BLOCK_SIZE "FQ_BLOCK_SIZE"
     enum: LAP "(FQ_BLOCK_SIZE + 1)"
 
+cdef enum:
+    LOOK_AHEAD = 4
+
 cdef struct Block:
     Block* next
     word[BLOCK_SIZE] slots  # 0 until written
@@ -87,7 +90,7 @@ cdef inline bint push(Injector* injector, word entry) noexcept nogil:
 cdef inline word take(Injector* injector, word* entries, word most) noexcept nogil:
     """Move up to most entries, and no more than half of those known, to entries. Returns how many."""
     cdef Block* block
-    cdef word index, limit, count, i
+    cdef word index, limit, count, i, ahead
     cdef int tries = 0
     while True:
         block = locate(&injector.head, &index)
@@ -108,6 +111,10 @@ cdef inline word take(Injector* injector, word* entries, word most) noexcept nog
         while not atomics.load_acquire(&block.slots[index % LAP + i]):
             sync.snooze(&tries)
         entries[i] = atomics.load_relaxed(&block.slots[index % LAP + i])
+        ahead = index % LAP + i + (LOOK_AHEAD if count == 1 else 0)
+        if ahead < BLOCK_SIZE:  # an entry is an address, mostly of what another core has written
+            atomics.prefetch(atomics.load_relaxed(&block.slots[ahead]))
+            atomics.prefetch(atomics.load_relaxed(&block.slots[ahead]) + 64)
     if atomics.add(&block.read, count) + count == BLOCK_SIZE:
         free(block)
     return count

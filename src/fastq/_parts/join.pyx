@@ -41,7 +41,7 @@ cdef int check_joinable(BaseTask task, Local here) except -1:
 
 
 @cython.final
-@cython.no_gc
+@cython.no_gc_clear
 cdef class Join(Wait):
     cdef BaseTask task
     cdef object handle  # kept alive for the wait
@@ -113,6 +113,7 @@ def shield(task):
         target = spawn_item(task, local(), default_queue(local()), NULL, NEAR)
     cdef Join join = new_join(target, True)
     join.handle = task
+    capi.PyObject_GC_Track(<void*>join)  # unlike other joins, it may be kept in a variable
     return join
 
 

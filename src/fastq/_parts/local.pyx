@@ -77,6 +77,7 @@ cdef class Local(Wakeable):
     cdef list dropped           # tasks whose CancelOnDrop has gone
     cdef int drop_depth
     cdef object guest           # on a LoopQueue's thread: returns the current task
+    cdef tuple callee           # holds the last lasting function that it spawned
     cdef object inbox           # a weak reference to that of the last loop that waited here
     cdef object default         # the default runtime, as of default_version
     cdef word default_version

@@ -164,8 +164,9 @@ def spawn_native(size_t address, size, view, owner, str name, priority, queue):
     cdef Local here = local()
     cdef NativeTask task = NativeTask.__new__(NativeTask)
     untrack(task)
+    task.kind = NATIVE
     set_work(task, here, <PyObject*>owner)
-    task.kind, task.label, task.hands = NATIVE, name, 1
+    task.label, task.hands = name, 1
     task.function = <void*>address
     task.size = NO_RANGE if size is None else size
     if view is not None:

@@ -55,8 +55,15 @@ cdef inline object label_of(PyObject* work):
 cdef inline int set_work(BaseTask task, Local here, PyObject* work) except -1:
     cdef PyObject* context = capi.current_context()
     task.state = state.NEW
-    task.label = label_of(work)
     task.context = keep(capi.context_vars(context if context != NULL else <PyObject*>empty_context)[0], here)
+    task.callee = work
+    if task.kind <= CALL_TUPLE and capi.is_lasting_function(work):
+        # Its tasks share one reference, since counting theirs would dirty a cache line that each call reads.
+        if here.callee is None or PyTuple_GET_ITEM(here.callee, 0) != work:
+            here.callee = (<object>work,)
+        task.label = here.callee
+        return 0
+    task.label = label_of(work)
     task.work = <object>work
     if not capi.GIL and here.spawns_far:
         capi.share(work)  # in place of the reference that the assignment took
@@ -140,7 +147,7 @@ cdef int launch(BaseTask task, BaseQueue queue, Local here, int where, word* gat
     if queue.run != NULL:
         task.traits |= HELD
     else:
-        urgent, work = task.traits & URGENT, task.work  # now: once it is registered, shutdown may cancel it
+        urgent, work = task.traits & URGENT, work_of(task)  # now: once it is registered, shutdown may cancel it
 
     # Shutdown changes the phase and then takes each guard, so either it finds the task or this sees the change.
     sync.guard(&task.shard.lock)
@@ -220,6 +227,8 @@ cdef inline Task spawn_on(
         elif keyword != "name":
             raise TypeError(f"spawn() takes no keyword {keyword!r}; pass the work's own with functools.partial")
         elif isinstance(value, str):
+            if type(task.label) is tuple:
+                task.work = <object>task.callee
             task.label = value
         elif value is not None:
             raise TypeError(f"name must be a str, not {type(value).__name__}")

@@ -74,8 +74,8 @@ cdef inline void exit_context(BaseTask task, Local here, PyObject* context) noex
 
 cdef inline PyObject* call_work(BaseTask task) noexcept:
     if task.kind == CALL_TUPLE:
-        return capi.PyObject_Call(<PyObject*>task.work, task.args[0], task.args[1])
-    return capi.PyObject_Vectorcall(<PyObject*>task.work, task.args, task.kind, NULL)
+        return capi.PyObject_Call(task.callee, task.args[0], task.args[1])
+    return capi.PyObject_Vectorcall(task.callee, task.args, task.kind, NULL)
 
 
 cdef int throw_in(work, error, PyObject** out) except -1:

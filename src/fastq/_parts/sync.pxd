@@ -42,6 +42,25 @@ cdef inline void unguard(Lock* lock_word) noexcept:
         unlock(lock_word)
 
 
+cdef inline atomics.word guarded_add(atomics.word* counter, atomics.word change) noexcept:
+    """An atomic add among attached threads."""
+    if not capi.GIL:
+        return atomics.add(counter, change)
+    counter[0] += change
+    return counter[0] - change
+
+
+cdef inline bint guarded_fill(void** slot, void* value) noexcept:
+    """Among attached threads, set a slot if it is NULL."""
+    cdef void* empty = NULL
+    if not capi.GIL:
+        return atomics.cas_pointer(slot, &empty, value)
+    if slot[0] != NULL:
+        return False
+    slot[0] = value
+    return True
+
+
 # A parker puts one thread to sleep. It keeps one token, so an unpark that comes first is not lost.
 ctypedef uint32_t Parker
 

@@ -51,6 +51,7 @@ cdef class BaseTask(Wakeable):
     cdef links.Link registered
     cdef links.Link* waiters
     cdef object work      # or, once it is DONE, the value or Failure
+    cdef PyObject* callee  # of a call: borrowed from work, or from label
     cdef PyObject* args[2]  # owned
     cdef PyObject* context  # owned: a Context's variables, or the Context itself if a Token refers to it
     cdef object label
@@ -106,6 +107,10 @@ cdef inline bint is_done(BaseTask task) noexcept nogil:
 
 cdef inline BaseQueue queue_of(BaseTask task):
     return task.shard.queue
+
+
+cdef inline object work_of(BaseTask task):
+    return <object>task.callee if task.kind <= CALL_TUPLE else task.work
 
 
 cdef inline bint is_orphan(BaseTask task) noexcept:

@@ -1,4 +1,6 @@
 # Adjustments that Cython cannot declare. Uses every part.
+from cpython.object cimport PyObject, PyTypeObject, traverseproc, visitproc
+
 cimport fastq._parts.capi as capi
 
 for _type in (Wait, *Wait.__subclasses__()):
@@ -11,3 +13,13 @@ for _type in (BaseTask, Task, NativeTask, CancelOnDrop, Runnable, Waker, LoopWak
 for _type in (Task, Join, Gather, Sleep, Send, Recv, Acquire, EventWait, NextValue, Member):
     capi.pool(_type)
 del _type
+
+cdef traverseproc traverse_own_fields = (<PyTypeObject*>Polling).tp_traverse
+
+
+cdef int traverse_polling(PyObject* polling, visitproc visit, void* argument) noexcept:
+    """Other waits hide their waker from the GC. This one must not: a task that nobody can wake is garbage."""
+    return visit(<PyObject*>(<Wait>polling).waker, argument) or traverse_own_fields(polling, visit, argument)
+
+
+(<PyTypeObject*>Polling).tp_traverse = <traverseproc>traverse_polling
