@@ -50,7 +50,7 @@ tsan asan: %: $(ENV)/has-test $(ENV)/%/fastq
 
 dist: $(ENV)/has-dist $(ENV)/wheel
 	rm -rf $(ENV)/repaired
-	PATH="$(CURDIR)/$(ENV)/bin:$$PATH" auditwheel repair --strip --wheel-dir $(ENV)/repaired $(ENV)/wheel/*.whl
+	PATH="$(CURDIR)/$(ENV)/bin:$$PATH" auditwheel repair --wheel-dir $(ENV)/repaired $(ENV)/wheel/*.whl
 	mkdir -p dist && cp build/sdist/* $(ENV)/repaired/* dist
 	.ci/try-install $(PY) $(CURDIR)/$(ENV)/repaired/*.whl
 	.ci/try-install $(PY) git+file://$(CURDIR)
@@ -64,25 +64,26 @@ REQUIRE = $(PY) -c 'import tomllib; project = tomllib.load(open("pyproject.toml"
 
 $(ENV)/pyvenv.cfg: pyproject.toml
 	$(PYTHON) -m venv $(ENV)
-	$(call REQUIRE,["dependencies"] + ["build"]) || { rm $@; false; }
+	@$(call REQUIRE,["dependencies"] + ["build"]) || { rm $@; false; }
 
 $(ENV)/has-%: $(ENV)/pyvenv.cfg
-	$(call REQUIRE,["optional-dependencies"]["$*"])
-	touch $@
+	@echo "Installing the $* extra."
+	@$(call REQUIRE,["optional-dependencies"]["$*"])
+	@touch $@
 
 build/sdist: $(SOURCES) | $(ENV)/pyvenv.cfg
-	rm -rf $@
-	$(PY) -m build --quiet --sdist --outdir $@
+	@rm -rf $@
+	$(PY) -m build --quiet --quiet --sdist --outdir $@
 
 $(ENV)/wheel: build/sdist | $(ENV)/pyvenv.cfg
-	rm -rf $@
+	@rm -rf $@
 	@echo "Compiling the core takes about a minute."
-	$(PY) -m pip wheel --quiet --no-cache-dir --no-deps --wheel-dir $@ $</* || { rm -rf $@; false; }
+	@$(PY) -m pip wheel --quiet --no-cache-dir --no-deps --wheel-dir $@ $</* || { rm -rf $@; false; }
 
 $(ENV)/has-fastq: $(ENV)/wheel $(ENV)/pyvenv.cfg
-	$(INSTALL) --force-reinstall --no-deps $</*
-	touch $@
+	@$(INSTALL) --force-reinstall --no-deps $</*
+	@touch $@
 
 $(ENV)/tsan/fastq $(ENV)/asan/fastq: build/sdist | $(ENV)/pyvenv.cfg
-	rm -rf $(@D)
+	@rm -rf $(@D)
 	FASTQ_DEBUG=1 CFLAGS="-O1 -g1 $(FLAGS)" $(INSTALL) --no-cache-dir --no-deps --target $(@D) $</*
