@@ -3,9 +3,9 @@ import logging
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import GATES, PATIENCE, Gate, eventually
 
 import fastq
-from support import GATES, PATIENCE, Gate, eventually
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-
 from support import run_script
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -1,7 +1,6 @@
 import os
 
 import pytest
-
 from support import in_threads, run_script
 
 LOAD = """

@@ -3,7 +3,6 @@
 import signal
 
 import pytest
-
 from support import finish_script, run_script, start_script
 
 BLOCKING_CALLS = """

@@ -3,9 +3,9 @@
 import threading
 
 import pytest
+from support import PATIENCE, run_script
 
 import fastq
-from support import PATIENCE, run_script
 
 CHAIN = """
     import gc, threading, weakref, fastq

@@ -6,9 +6,9 @@ import itertools
 import threading
 
 import pytest
+from support import PATIENCE, Boom, Manual, awaiting, forever, in_threads, throw
 
 import fastq
-from support import PATIENCE, Boom, Manual, awaiting, forever, in_threads, throw
 
 ROUNDS = 300
 

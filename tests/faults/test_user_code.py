@@ -6,9 +6,9 @@ import sys
 import threading
 
 import pytest
+from support import PATIENCE, Boom, Manual, eventually, throw, wait
 
 import fastq
-from support import PATIENCE, Boom, Manual, eventually, throw, wait
 
 
 def as_callback(rt, gate, action):

@@ -4,11 +4,11 @@ import os
 import threading
 
 import pytest
+from support import PATIENCE, Boom, eventually, in_threads, run_script, thread_name, throw
 
 import fastq
 from fastq import Queue, Runtime
 from fastq._cpus import usable_cpus
-from support import PATIENCE, Boom, eventually, in_threads, run_script, thread_name, throw
 
 
 def workers(rt, *names):

@@ -2,9 +2,9 @@ import inspect
 import pickle
 
 import pytest
+from support import FREE_THREADED, run_script
 
 import fastq
-from support import FREE_THREADED, run_script
 
 EXPORTS = """
     spawn join try_join gather try_gather shield select block_on as_completed map prepare yield_now sleep timeout

@@ -4,11 +4,11 @@ import asyncio
 import threading
 
 import pytest
+from support import PATIENCE, Gate, Manual, eventually, run_script, thread_name, wait
 
 import fastq
 from fastq import HIGH, LOW, Queue
 from fastq._cpus import usable_cpus
-from support import PATIENCE, Gate, Manual, eventually, run_script, thread_name, wait
 
 
 def stays_queued(task):

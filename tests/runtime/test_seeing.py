@@ -8,9 +8,9 @@ import sys
 import threading
 
 import pytest
+from support import Boom, Manual, eventually, forever, run_script, throw
 
 import fastq
-from support import Boom, Manual, eventually, forever, run_script, throw
 
 FIELDS = "workers", "queued", "running", "completed", "failed", "cancelled", "stolen"
 

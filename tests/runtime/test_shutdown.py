@@ -3,9 +3,9 @@ import threading
 import weakref
 
 import pytest
+from support import PATIENCE, Boom, Manual, awaiting, eventually, forever, in_threads, run_script, wait
 
 import fastq
-from support import PATIENCE, Boom, Manual, awaiting, eventually, forever, in_threads, run_script, wait
 
 QUEUES = pytest.mark.parametrize("queue", ["low", "blocking"])
 

@@ -4,9 +4,9 @@ import threading
 import weakref
 
 import pytest
+from support import PATIENCE, Boom, Manual, Token, awaiting, eventually, forever, thread_name, wait
 
 import fastq
-from support import PATIENCE, Boom, Manual, Token, awaiting, eventually, forever, thread_name, wait
 
 QUEUES = pytest.mark.parametrize("queue", ["only", "blocking"])
 

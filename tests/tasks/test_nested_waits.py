@@ -4,9 +4,9 @@ import threading
 import weakref
 
 import pytest
+from support import PATIENCE, Gate, Manual, Token, awaiting, eventually, thread_name, wait
 
 import fastq
-from support import PATIENCE, Gate, Manual, Token, awaiting, eventually, thread_name, wait
 
 JOINS = {
     "method": lambda task: task.join(),

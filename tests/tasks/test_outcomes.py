@@ -8,8 +8,6 @@ import traceback
 import weakref
 
 import pytest
-
-import fastq
 from support import (
     PATIENCE,
     Boom,
@@ -23,6 +21,8 @@ from support import (
     throw,
     wait,
 )
+
+import fastq
 
 QUEUES = pytest.mark.parametrize("queue", ["only", "blocking"])
 WAYS = {

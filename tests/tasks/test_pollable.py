@@ -1,9 +1,9 @@
 import threading
 
 import pytest
+from support import Boom, Manual, awaiting, eventually, in_threads, wait
 
 import fastq
-from support import Boom, Manual, awaiting, eventually, in_threads, wait
 
 DRIVERS = {
     "spawned": fastq.spawn,

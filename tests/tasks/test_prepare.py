@@ -8,9 +8,9 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from support import PATIENCE, Manual, awaiting, forever, run_script, thread_name
 
 import fastq
-from support import PATIENCE, Manual, awaiting, forever, run_script, thread_name
 
 
 def test_a_runnable_polls_once_and_is_used_once():

@@ -3,9 +3,9 @@
 import threading
 
 import pytest
+from support import PATIENCE, Boom, Manual, awaiting, eventually, forever, thread_name, throw, wait
 
 import fastq
-from support import PATIENCE, Boom, Manual, awaiting, eventually, forever, thread_name, throw, wait
 
 ALL = {
     "join": fastq.join,

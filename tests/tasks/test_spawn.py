@@ -7,9 +7,9 @@ import threading
 import types
 
 import pytest
+from support import PATIENCE, Boom, Token, awaiting, in_threads, thread_name, wait
 
 import fastq
-from support import PATIENCE, Boom, Token, awaiting, in_threads, thread_name, wait
 
 request = contextvars.ContextVar("request", default=None)
 
