@@ -8,6 +8,7 @@ from typing import (
     Generic,
     Literal,
     ParamSpec,
+    Protocol,
     Self,
     TypeAlias,
     TypeVar,
@@ -23,6 +24,7 @@ from fastq._runtime import Runtime
 from fastq._values import Err, Ok, Pending, Priority
 
 _T = TypeVar("_T")
+_T_co = TypeVar("_T_co", covariant=True)
 _Ts = TypeVarTuple("_Ts")
 _P = ParamSpec("_P")
 _Wait: TypeAlias = Coroutine[Any, Any, _T]
@@ -301,14 +303,19 @@ class Batch:
     def take(self, values: list[Any], count: int, ordered: bool) -> int: ...
     def want(self, ordered: bool) -> bool: ...
 
+# Stream takes no type argument at run time, so the type of its items comes from its subclass.
+@type_check_only
+class _Refilled(Protocol[_T_co]):
+    async def _next_async(self) -> _T_co: ...
+
 @disjoint_base
 class Stream:
     def _offer(self, values: list[Any]) -> None: ...
     def _pop(self) -> list[Any]: ...
     def __iter__(self) -> Self: ...
-    def __next__(self) -> Any: ...
+    def __next__(self: _Refilled[_T]) -> _T: ...
     def __aiter__(self) -> Self: ...
-    def __anext__(self) -> _Wait[Any]: ...
+    def __anext__(self: _Refilled[_T]) -> _Wait[_T]: ...
 
 @final
 class Callback:

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-
 from support import in_threads
 
 HERE = Path(__file__).parent

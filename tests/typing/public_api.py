@@ -37,7 +37,7 @@ def spawning(runtime: fastq.Runtime, group: fastq.TaskGroup) -> None:
 
 def mistakes(answer: Answer, channel: fastq.Channel[int]) -> None:
     fastq.spawn(length, 1)  # type: ignore[arg-type]
-    fastq.spawn(length)  # type: ignore[call-arg]
+    fastq.spawn(length)  # type: ignore[arg-type, call-arg]
     fastq.spawn(answer, 1)  # type: ignore[call-overload]
     fastq.spawn(length, "a", priority="high")  # type: ignore[call-overload]
     fastq.join(length)  # type: ignore[call-overload]
