@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Any, Generic, Self, TypeVar
 
 from fastq import _core
+from fastq._errors import ChannelClosed
 
 H = TypeVar("H", bound="_core.Task[Any] | _core.CancelOnDrop[Any]")
 
@@ -29,6 +30,12 @@ class as_completed(Generic[H]):
     def _timed_out(self) -> TimeoutError:
         return TimeoutError(f"{len(self._watches)} tasks are unfinished")
 
+    def _yield(self, task: H) -> H:
+        del self._watches[task]
+        if not self._watches:
+            self._finished.close()  # for any other consumer
+        return task
+
     def __iter__(self) -> Self:
         return self
 
@@ -39,8 +46,9 @@ class as_completed(Generic[H]):
             task = self._finished.recv_blocking(self._remaining())
         except TimeoutError:
             raise self._timed_out() from None
-        del self._watches[task]
-        return task
+        except ChannelClosed:
+            raise StopIteration from None
+        return self._yield(task)
 
     def __aiter__(self) -> Self:
         return self
@@ -53,8 +61,9 @@ class as_completed(Generic[H]):
                 task = await self._finished.recv()
         except TimeoutError:
             raise self._timed_out() from None
-        del self._watches[task]
-        return task
+        except ChannelClosed:
+            raise StopAsyncIteration from None
+        return self._yield(task)
 
     def __del__(self) -> None:
         for watch in getattr(self, "_watches", {}).values():

@@ -9,7 +9,9 @@ from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
 cimport fastq._parts.capi as capi
+cimport fastq._parts.crew as crew
 cimport fastq._parts.links as links
+cimport fastq._parts.shyness as shyness
 cimport fastq._parts.sync as sync
 
 import operator
@@ -41,6 +43,7 @@ cdef class Channel:
     cdef Py_ssize_t receiving  # receivers that are waiting, which is the room of a channel with no capacity
     cdef links.Link* senders
     cdef links.Link* receivers
+    cdef crew.Worker* last_user  # only ever compared
     cdef object __weakref__
 
     def __cinit__(self, capacity=None):
@@ -138,6 +141,8 @@ cdef class Channel:
             self.resize(size)
             sync.guard(&self.lock)
         cdef bint closed = self.closed
+        if not capi.GIL:
+            shyness.note_use(&self.last_user, this_worker())
         cdef bint sent = self.has_room() and not closed
         if sent:
             capi.share(<PyObject*>item)
@@ -157,6 +162,8 @@ cdef class Channel:
         cdef PyObject* waker = NULL
         sync.guard(&self.lock)
         cdef bint closed = self.closed
+        if not capi.GIL:
+            shyness.note_use(&self.last_user, this_worker())
         if self.length:
             item = exchange_item(self.buffer, self.head, new_reference(None))
             self.head = self.slot(1)

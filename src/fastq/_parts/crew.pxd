@@ -55,6 +55,8 @@ cdef struct Worker:
     RunQueue* shy_of    # see shyness.pxd
     word quick_fetches
     int64_t fetched_at
+    word clashes
+    int64_t clashed_at
 
 
 cdef inline void count_searching(Crew* crew, word change) noexcept nogil:

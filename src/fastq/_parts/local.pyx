@@ -112,6 +112,10 @@ cdef inline Local local():
     return <Local>system.thread_slot if system.thread_slot != NULL else new_local()
 
 
+cdef inline crew.Worker* this_worker() noexcept:
+    return (<Local>system.thread_slot).worker if system.thread_slot != NULL else NULL
+
+
 cdef Local new_local():
     cdef Local here = Local.__new__(Local)
     cdef PyObject* owner = capi.PyThreadState_GetDict()

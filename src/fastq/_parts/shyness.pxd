@@ -4,6 +4,7 @@
 # a tiny task takes. So a worker that keeps coming back for more within a moment turns *shy* of that queue:
 # - If others are active on it, and getting on, it leaves the work to them, and becomes the queue's watcher.
 # - If not, it dozes while a batch builds up, unless some thread is waiting for a result.
+# Workers that do little but take turns at one channel are slower than one alone, so they turn shy too.
 from libc.stdint cimport int64_t
 
 cimport fastq._parts.atomics as atomics
@@ -15,9 +16,11 @@ from fastq._parts.runqueue cimport Lane, RunQueue
 
 cdef enum:
     QUICK_FETCHES = 4  # in a row
+    CLASHES = 16
 
 cdef enum:  # nanoseconds
     QUICK = 3_000
+    CLASH = 1_500  # between clashes, on average
     DOZE = 30_000
     WATCH_INTERVAL = 200_000
 
@@ -40,6 +43,27 @@ cdef inline void note_fetch(Worker* worker, Lane* lane) noexcept nogil:
         worker.quick_fetches = 0
         if atomics.load_relaxed(&lane.queue.active) <= (worker.active_on == lane.queue) or others_have_moved(lane):
             worker.shy_of = lane.queue
+
+
+cdef inline void note_use(Worker** last_user, Worker* worker) noexcept nogil:
+    """Call under the guard of an object that workers may be fighting over. worker may be NULL."""
+    if last_user[0] != worker:
+        if worker != NULL and last_user[0] != NULL:
+            worker.clashes += 1
+        last_user[0] = worker
+
+
+cdef inline bint is_in_the_way(Worker* worker) noexcept nogil:
+    """Between tasks: whether the queue would move faster without this worker."""
+    if worker.clashes < CLASHES:
+        return False
+    cdef int64_t now = system.now()
+    cdef bint constant = now - worker.clashed_at < worker.clashes * CLASH
+    worker.clashes, worker.clashed_at = 0, now
+    if constant and atomics.load_relaxed(&worker.lane.queue.active) > 1:
+        worker.shy_of = worker.lane.queue
+        return True
+    return False
 
 
 cdef inline void hurry(Machine* machine) noexcept nogil:

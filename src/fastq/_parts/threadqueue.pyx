@@ -9,7 +9,6 @@ cimport fastq._parts.injector as injector
 cimport fastq._parts.ring as ring
 cimport fastq._parts.runqueue as runqueue
 cimport fastq._parts.state as state
-cimport fastq._parts.system as system
 from fastq._parts.atomics cimport word
 from fastq._parts.runqueue cimport Lane, RunQueue
 
@@ -81,7 +80,7 @@ cdef class ThreadQueue(BaseQueue):
 
 cdef inline Lane* own_lane(RunQueue* queue) noexcept:
     """This thread's lane, if it is running one of the queue's tasks."""
-    cdef crew.Worker* worker = (<Local>system.thread_slot).worker if system.thread_slot != NULL else NULL
+    cdef crew.Worker* worker = this_worker()
     return worker.lane if worker != NULL and worker.lane.queue == queue else NULL
 
 

@@ -10,6 +10,7 @@ cimport fastq._parts.gil as gil
 cimport fastq._parts.ring as ring
 cimport fastq._parts.runqueue as runqueue
 cimport fastq._parts.search as search
+cimport fastq._parts.shyness as shyness
 cimport fastq._parts.state as state
 cimport fastq._parts.system as system
 from fastq._parts.atomics cimport word
@@ -129,6 +130,7 @@ cdef class Crew:
         """Run Python tasks, starting with entry. Returns a native entry, or 0 and is then searching."""
         cdef Lane* lane
         search.start_slice(worker)
+        worker.clashes, worker.clashed_at = 0, worker.looked_at
         while entry and not entry & NATIVE_ENTRY:
             lane = worker.lane
             gil.set_active(worker, lane.queue)
@@ -143,7 +145,8 @@ cdef class Crew:
                     run_bytecode()
                 search.start_slice(worker)
             fire_own_timers(here, worker.looked_at)
-            entry = 0 if gil.must_step_down(worker) else search.take(worker)
+            steps_down = gil.must_step_down(worker) if capi.GIL else shyness.is_in_the_way(worker)
+            entry = 0 if steps_down else search.take(worker)
             if entry and worker.lane != lane and runqueue.has_work(lane.queue):
                 crew.notify(lane.queue)  # a TAIL push counted on this worker
         hand_back_timers(here)
