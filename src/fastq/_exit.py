@@ -71,7 +71,7 @@ def _drain() -> None:
         with _threads_allowed():
             for runtime in filter(_cancels, running.copy()):
                 _shutdown.cancel_all(runtime)
-            while any([_shutdown.drain(runtime) for runtime in running.copy() if not _cancels(runtime)]):
+            while any(_shutdown.drain(runtime) for runtime in running.copy() if not _cancels(runtime)):
                 pass  # the tasks of one may have started another
     except KeyboardInterrupt:
         _interrupted = True

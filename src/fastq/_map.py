@@ -1,55 +1,24 @@
 """map: a streaming, bounded map over a queue's workers."""
 
 import builtins
-import math
 import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, Generic, TypeVar, overload
 
 from fastq import _core
 from fastq._queues import check_count
 from fastq._values import HIGH, Priority
+from fastq._window import MOST_WINDOW, THREAD_CYCLE, Window
 
 T = TypeVar("T")
 Input = Iterable[Any] | AsyncIterable[Any]
 
-MOST_WINDOW = 4096
 EXACT_WINDOW = 256  # up to this size a window is kept full, since it may be meant as a number of requests at once
 BATCHES = 4  # in a window: enough that workers never wait for the consumer to read more input
-THREAD_CYCLE = 0.001  # seconds; a window that goes round faster than this is mostly hand-over
-REMOTE_CYCLE = 0.25  # room for a few parcels a worker
 NEEDS_ASYNC = "a map over an async iterable needs `async for`"
-
-
-class Window:
-    """How far ahead of the consumer the input may be read."""
-
-    def __init__(self, fixed: int | None, workers: int, remote: bool) -> None:
-        self.size = self.least = fixed or min(2 * workers, MOST_WINDOW)
-        self.most = fixed or MOST_WINDOW
-        self.cycle = REMOTE_CYCLE if remote else THREAD_CYCLE
-        self.growth = 64 if remote else 2  # at most; each step on the way costs a remote queue several round trips
-        self.restart(time.monotonic())
-
-    def restart(self, now: float) -> None:
-        self.since, self.count, self.waited = now, 0, 0.0
-
-    def record(self, count: int, asked_at: float) -> None:
-        """The consumer gets count results, having asked at that time."""
-        now = time.monotonic()
-        self.count += count
-        self.waited += now - asked_at
-        if self.count >= 2 * self.size:  # by now it has consumed a whole window, so its own pace shows
-            elapsed = now - self.since
-            cycle = elapsed * self.size / self.count
-            if cycle < self.cycle and self.waited > elapsed / 10:
-                self.size = min(math.ceil(self.cycle / max(cycle, self.cycle / self.growth)) * self.size, self.most)
-            elif cycle > 4 * self.cycle:
-                self.size = max(self.size // 2, self.least)
-            self.restart(now)
 
 
 @_core.keeps_fast_next

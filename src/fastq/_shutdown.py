@@ -70,10 +70,10 @@ def shut_down(runtime: "Runtime", cancel: bool, deadline: Deadline) -> None:
     while True:  # a worker that meets a stale entry can rouse a crew that has been joined
         for crew in runtime._crews:
             crew.join(deadline.remaining)
-        if not any(crew.threads for crew in runtime._crews):
+        if not any(crew.is_serving() for crew in runtime._crews):
             break
     for crew in runtime._crews:
-        _core.discharge(crew)
+        crew.discharge()
     if not runtime._private:  # an Executor's futures are commonly read after its with block
         _core.report_failures(runtime)
 

@@ -26,6 +26,7 @@ class Crew(_core.Crew):
         self.eager = size if is_ordinary(spec) else 0
         self.members: set[threading.Thread] = set()
         self.initialized = threading.Semaphore(0)
+        self.discharged = False
         self.errors: list[BaseException] = []
 
     @staticmethod
@@ -84,14 +85,22 @@ class Crew(_core.Crew):
         error.__cause__ = self.errors[0]
         return error
 
+    def is_serving(self) -> bool:
+        # The stale entry of a spawn that lost its race with shutdown can still ask for a thread, in vain.
+        return self.threads > 0 and not self.discharged
+
+    def discharge(self) -> None:
+        self.discharged = True
+        _core.discharge(self)
+
     def join(self, remaining: Callable[[], float]) -> None:
-        while self.threads or any(thread.is_alive() for thread in self.members.copy()):
+        while self.is_serving() or any(thread.is_alive() for thread in self.members.copy()):
             self.dismiss()
             seconds = min(remaining(), 0.05)
             for thread in self.members.copy():
                 thread.join(seconds)
                 seconds = seconds if not thread.is_alive() else 0
-            if self.threads:
+            if self.is_serving():
                 time.sleep(0)  # one may be about to start
 
 

@@ -109,8 +109,7 @@ def run_pool(files: list[Path]) -> Run:
 
 def run_fastq(files: list[Path]) -> Run:
     with urgent_traffic(lambda call: fastq.spawn(call, priority=fastq.HIGH)) as waits:
-        # Files differ in size a thousandfold. A wide window of small results keeps the cores busy past a large one.
-        results, seconds = timed(lambda: fastq.map(pack, files, window=1024))
+        results, seconds = timed(lambda: fastq.map(pack, files))
     return Run("fastq", results, seconds, waits)
 
 

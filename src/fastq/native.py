@@ -79,7 +79,7 @@ def _inspect(fn: Any) -> tuple[int | None, str | None]:
         ffi = backend.FFI()
         if isinstance(fn, ffi.CData) and (kind := ffi.typeof(fn)).kind == "function":
             return int(ffi.cast("uintptr_t", fn)), _signature([_c_kind(c.cname) for c in (kind.result, *kind.args)])
-    raise TypeError(f"expected a ctypes or cffi function pointer, a Numba cfunc or a PyCapsule, not {type(fn).__name__}")
+    raise TypeError(f"expected a ctypes or cffi function pointer, Numba cfunc or PyCapsule, not {type(fn).__name__}")
 
 
 def _signature(kinds: list[str]) -> str:
