@@ -179,6 +179,7 @@ COLD_STARTS = [
         "ThreadPoolExecutor",
         "import concurrent.futures as cf; result = cf.ThreadPoolExecutor().submit(abs, -1).result()",
     ),
+    ready("asyncio", "import asyncio; result = asyncio.run(asyncio.to_thread(abs, -1))"),
 ]
 ASYNC_MAPS = [
     imported("fastq", "fastq", attrgetter("map")),
@@ -252,7 +253,14 @@ WORKLOADS = [
     _shape(
         "idle", "First task after an idle second", [FASTQ, EXECUTORS[0]], after_idling, 1_000, peer_share=1
     ),
-    _shape("import", "Import and first task", COLD_STARTS, cold_start, 1),
+    Workload(
+        "import",
+        "Import and first task",
+        cold_start,
+        1,
+        COLD_STARTS,
+        [Comparison(1, 1), Comparison(1, 1, against="asyncio", note="against asyncio.to_thread")],
+    ),
     _shape(
         "executor-round-trip",
         "Executor: submit and result(), one at a time",

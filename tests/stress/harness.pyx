@@ -141,6 +141,7 @@ cdef class Pool:
     cdef runqueue.Lane lanes[MOST_THREADS][2]
     cdef sync.Parker[MOST_THREADS] clients
     cdef Job jobs[MOST_THREADS][MOST_JOBS]
+    cdef sync.Alarm alarm
     cdef word faults
 
     def __cinit__(self, int workers, bint stealing, bint gil_held):
@@ -156,6 +157,7 @@ cdef class Pool:
             self.queues[i].crews = self.serving[i]
             self.queues[i].batches = True
             self.crews[i].queues = self.served[i]
+            self.crews[i].clock = &self.alarm
             self.crews[i].queue_count = 1 + stealing
             self.crews[i].size = self.crews[i].limit = self.crews[i].keep = (workers + 1 - i) // 2
         for i in range(workers):
@@ -273,6 +275,9 @@ cdef class Pool:
         assert not bursts, "a wake-up was lost"
 
     def dismiss(self):
+        with nogil:  # a late notify would want a new thread in place of one that has left, and nobody starts those here
+            while atomics.load(&self.crews[0].busy) or atomics.load(&self.crews[1].busy):
+                system.yield_cpu()
         crew.dismiss(&self.crews[0])
         crew.dismiss(&self.crews[1])
 

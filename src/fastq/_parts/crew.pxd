@@ -51,6 +51,7 @@ cdef struct Worker:
     word countdown
     int64_t looked_at
     int64_t slice_start
+    int64_t overtime    # added to its slice
     word slice_steps
     RunQueue* shy_of    # see shyness.pxd
     word quick_fetches

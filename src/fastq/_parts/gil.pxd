@@ -20,6 +20,7 @@ from fastq._parts.runqueue cimport Lane, RunQueue
 
 cdef enum:  # nanoseconds
     SLICE = 500_000
+    OVERTIME = 1_500_000
     SPIN = 60_000             # about what parking and being woken costs
     HANDOVER = 200_000        # for a waiter to wake and take the GIL
     SETTLED = 15_000          # free for so long, the GIL was not released just for a system call
@@ -34,7 +35,9 @@ cdef struct Machine:
     word cpus
     char[48] padding
     word urgent    # threads that wait for the GIL on behalf of HIGH
-    char[56] more_padding
+    word summoned  # such a thread has been woken, and may not have asked yet
+    word waits     # how often a thread has released the GIL for a blocking fastq wait
+    char[40] more_padding
     word awake     # workers that are not parked
     word spinning  # workers that are searching and have found nothing yet
     char[48] last_padding
@@ -52,6 +55,18 @@ cdef inline bint has_spare_cpu(Machine* machine, bint is_worker) noexcept nogil:
     return machine.cpus > 1 and others < machine.cpus
 
 
+cdef inline bint start_spinning(Machine* machine) noexcept nogil:
+    """False if half the CPUs have a spinning worker already."""
+    if atomics.add(&machine.spinning, 1) < machine.cpus // 2:
+        return True
+    stop_spinning(machine)
+    return False
+
+
+cdef inline void stop_spinning(Machine* machine) noexcept nogil:
+    atomics.add(&machine.spinning, -1)
+
+
 cdef inline bint spin(int64_t start, int64_t length) noexcept nogil:
     """One turn of a spin that began at start. False when it has lasted length."""
     cdef int64_t elapsed = system.now() - start
@@ -66,6 +81,8 @@ cdef inline void attach(Machine* machine, capi.PyThreadState* thread, bint urgen
     cdef int64_t start
     if not capi.GIL or not is_held(machine):
         capi.PyEval_RestoreThread(thread)
+        if capi.GIL and urgent:
+            atomics.store_relaxed(&machine.summoned, False)
         return
     if urgent:
         atomics.add(&machine.urgent, 1)
@@ -76,6 +93,7 @@ cdef inline void attach(Machine* machine, capi.PyThreadState* thread, bint urgen
     capi.PyEval_RestoreThread(thread)
     if urgent:
         atomics.add(&machine.urgent, -1)
+        atomics.store_relaxed(&machine.summoned, False)
 
 
 cdef inline void attach_for(Machine* machine, capi.PyThreadState* thread, RunQueue* queue) noexcept nogil:
@@ -87,6 +105,12 @@ cdef inline void attach_for(Machine* machine, capi.PyThreadState* thread, RunQue
         atomics.add(&queue.returning, -1)
 
 
+cdef inline capi.PyThreadState* detach_to_wait(Machine* machine) noexcept:
+    if capi.GIL:
+        atomics.bump(&machine.waits)
+    return capi.PyEval_SaveThread()
+
+
 cdef inline void stand_aside(Machine* machine, int64_t start, bint for_high) noexcept nogil:
     """Having released the GIL to a waiter, wait until it has been taken and is free again."""
     cdef int64_t now = start, free_since = start, needed = HANDOVER
@@ -96,13 +120,14 @@ cdef inline void stand_aside(Machine* machine, int64_t start, bint for_high) noe
             needed = SETTLED
         elif not free_since:
             free_since = now
-        elif now - free_since > needed:
-            return
+        elif now - free_since > (HANDOVER if atomics.load_relaxed(&machine.summoned) else needed):
+            break
         if now - start > HANDOVER and not free_since:
             system.nap(SPIN)
         else:
             spin(start, 0)
         now = system.now()
+    atomics.store_relaxed(&machine.summoned, False)
 
 
 cdef inline bint must_defer(Machine* machine, RunQueue* queue) noexcept nogil:
@@ -114,6 +139,7 @@ cdef inline void breathe(Machine* machine, Worker* worker) noexcept:
     cdef RunQueue* queue = worker.active_on
     cdef bint was_alone = atomics.load_relaxed(&queue.steps) == worker.slice_steps
     cdef bint for_high = must_defer(machine, queue)
+    cdef word waits = atomics.load_relaxed(&machine.waits)
     atomics.add(&queue.returning, 1)
     cdef int64_t start = system.now()
     cdef capi.PyThreadState* thread = capi.PyEval_SaveThread()
@@ -121,6 +147,8 @@ cdef inline void breathe(Machine* machine, Worker* worker) noexcept:
         if was_alone and atomics.load_relaxed(&queue.active) > 1:
             atomics.store_pointer(&queue.lead, worker)
         stand_aside(machine, start, for_high)
+    # A thread that only joined the next task will be back at once, and gains nothing from frequent turns.
+    worker.overtime = OVERTIME if atomics.load_relaxed(&machine.waits) != waits and not for_high else 0
     attach(machine, thread, queue.urgent)
     atomics.add(&queue.returning, -1)
     worker.slice_steps = atomics.load_relaxed(&queue.steps)

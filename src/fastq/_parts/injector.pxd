@@ -50,6 +50,11 @@ cdef inline bint is_empty(Injector* injector) noexcept nogil:
     return head >= atomics.load_relaxed(&injector.head.limit) and head >= atomics.load(&injector.tail.index)
 
 
+cdef inline word length(Injector* injector) noexcept nogil:
+    """Roughly."""
+    return atomics.load_relaxed(&injector.tail.index) - atomics.load_relaxed(&injector.head.index)
+
+
 cdef inline Block* locate(End* end, word* index) noexcept nogil:
     """The end's index and block. They belong together if a CAS on that index then succeeds."""
     cdef int tries = 0
@@ -95,7 +100,7 @@ cdef inline word take(Injector* injector, word* entries, word most) noexcept nog
     while True:
         block = locate(&injector.head, &index)
         limit = atomics.load_relaxed(&injector.head.limit)
-        if limit <= index:
+        if limit - index < 2 * most - 1:
             limit = atomics.load(&injector.tail.index)
             if limit <= index:
                 return 0

@@ -89,6 +89,7 @@ cdef class Local(Wakeable):
         cdef Local waker = <Local>system.thread_slot if system.thread_slot != NULL else self
         if capi.GIL and waker.worker != NULL and waker.worker.lane.queue.urgent:
             atomics.store_relaxed(&self.woken_by_high, True)
+            atomics.store_relaxed(&machine.summoned, True)
         sync.unpark(&self.parker)
 
     def __dealloc__(self):

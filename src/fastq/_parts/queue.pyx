@@ -74,7 +74,9 @@ cdef class Shard:
     rarely contended. Tasks refer to the queue through it, so that workers do not share a reference count.
     """
 
+    cdef char[64] front_padding  # workers read queue for each task, while the spawner writes what is around it
     cdef BaseQueue queue
+    cdef char[64] middle_padding
     cdef links.Link* tasks  # borrowed
     cdef sync.Lock lock
     cdef char[64] padding

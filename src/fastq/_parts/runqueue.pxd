@@ -46,6 +46,7 @@ cdef struct Lane:
     # The rest is written by the lane's worker alone.
     Lane* victim
     Tally tally
+    bint is_hasty  # its steps are so short that the injector's turn will come soon anyway
     word takes
     uint32_t shallow_takes
     uint32_t fetches  # takes that had to look beyond the lane

@@ -86,12 +86,11 @@ cdef inline word search(Machine* machine, Worker* worker, bint patient) noexcept
     if crew.is_crowded(worker.crew) or worker.shy_of != NULL and shyness.hold_back(machine, worker):
         return 0
     entry = look(machine, worker)
-    if not entry and patient:
-        if atomics.add(&machine.spinning, 1) < machine.cpus // 2:
-            start = system.now()
-            while not entry and gil.spin(start, gil.SPIN):
-                entry = look(machine, worker)
-        atomics.add(&machine.spinning, -1)
+    if not entry and patient and gil.start_spinning(machine):
+        start = system.now()
+        while not entry and gil.spin(start, gil.SPIN):
+            entry = look(machine, worker)
+        gil.stop_spinning(machine)
     return entry
 
 
@@ -149,9 +148,10 @@ cdef inline bint slice_is_over(Worker* worker) noexcept nogil:
         worker.stride = min(2 * worker.stride, runqueue.MOST_BATCH)
     elif now - worker.looked_at > 80 * system.US:
         worker.stride = 1
+    worker.lane.is_hasty = worker.lane.queue.batches and worker.stride == runqueue.MOST_BATCH
     worker.looked_at = now
     worker.countdown = worker.stride
-    return now - worker.slice_start > gil.SLICE
+    return now - worker.slice_start > gil.SLICE + worker.overtime
 
 
 cdef inline bint should_yield(Machine* machine, Worker* worker) noexcept nogil:

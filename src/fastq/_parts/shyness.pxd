@@ -8,6 +8,8 @@
 from libc.stdint cimport int64_t
 
 cimport fastq._parts.atomics as atomics
+cimport fastq._parts.gil as gil
+cimport fastq._parts.injector as injector
 cimport fastq._parts.system as system
 from fastq._parts.atomics cimport word
 from fastq._parts.crew cimport Worker
@@ -16,6 +18,7 @@ from fastq._parts.runqueue cimport Lane, RunQueue
 
 cdef enum:
     QUICK_FETCHES = 4  # in a row
+    BACKLOG = 16       # entries; with more than these waiting, it is not on the pusher's heels
     CLASHES = 16
 
 cdef enum:  # nanoseconds
@@ -41,6 +44,8 @@ cdef inline void note_fetch(Worker* worker, Lane* lane) noexcept nogil:
     worker.fetched_at = now
     if worker.quick_fetches >= QUICK_FETCHES:
         worker.quick_fetches = 0
+        if injector.length(&lane.queue.injector) > BACKLOG:
+            return
         if atomics.load_relaxed(&lane.queue.active) <= (worker.active_on == lane.queue) or others_have_moved(lane):
             worker.shy_of = lane.queue
 
@@ -81,8 +86,12 @@ cdef inline bint hold_back(Machine* machine, Worker* worker) noexcept nogil:
     if atomics.load(&queue.active):
         atomics.cas_pointer(&queue.watcher, &nobody, worker)
         return True
-    start = system.now()
-    while not atomics.load_relaxed(&machine.hurry) and system.now() - start < DOZE:
-        system.relax()
+    if gil.start_spinning(machine):
+        start = system.now()
+        while not atomics.load_relaxed(&machine.hurry) and gil.spin(start, DOZE):
+            pass
+        gil.stop_spinning(machine)
+    elif not atomics.load_relaxed(&machine.hurry):
+        system.nap(DOZE)
     atomics.store_relaxed(&machine.hurry, False)
     return False

@@ -58,7 +58,7 @@ cdef class ThreadQueue(BaseQueue):
         for index, member in enumerate(crews):
             self.run.crews[index] = &(<Crew?>member).shared
             self.run.hands += (<Crew>member).shared.size
-        self.run.batches = not capi.GIL and self.run.hands > 1 and not self.lazy
+        self.run.batches = not capi.GIL and self.run.hands > 1
 
     cdef int accept(self, BaseTask task) except -1:
         # The first thread is started here, so that a failure refuses the spawn.
@@ -74,6 +74,8 @@ cdef class ThreadQueue(BaseQueue):
             return True
         if type(task) is NativeTask:
             entry |= NATIVE_ENTRY
+        elif capi.GIL and lane == NULL and self.run.urgent:
+            atomics.store_relaxed(&machine.summoned, True)
         task.streak = task.streak + 1 if near else 0
         return place(self.run, lane, entry, near, where & TAIL)
 
@@ -91,7 +93,7 @@ cdef inline bint place(RunQueue* queue, Lane* lane, word entry, bint near, bint 
         atomics.add(&queue.natives, 1)
     if near:
         in_lane = ring.push(&lane.stack, entry)
-    elif lane != NULL and injector.is_empty(&queue.injector):  # else the back of the queue is the injector's
+    elif lane != NULL and (lane.is_hasty or injector.is_empty(&queue.injector)):  # else the back is the injector's
         in_lane = ring.push(&lane.line, entry)
     if not in_lane and not injector.push(&queue.injector, entry):
         if entry & NATIVE_ENTRY:

@@ -280,7 +280,7 @@ cdef object park_for(Wait wait, Local here, int64_t deadline):
 
 
 cdef void park(Local here, int64_t deadline) noexcept:
-    cdef capi.PyThreadState* thread = capi.PyEval_SaveThread()
+    cdef capi.PyThreadState* thread = gil.detach_to_wait(&machine)
     sync.park(&here.parker, deadline)
     gil.attach(&machine, thread, atomics.swap(&here.woken_by_high, False))
 
@@ -289,7 +289,7 @@ cdef bint spin_for_token(Local here) noexcept:
     """Much of what is waited for ends in less time than parking takes."""
     if not gil.has_spare_cpu(&machine, here.worker != NULL):
         return False
-    cdef capi.PyThreadState* thread = capi.PyEval_SaveThread()
+    cdef capi.PyThreadState* thread = gil.detach_to_wait(&machine)
     cdef int64_t start = system.now()
     while not sync.has_token(&here.parker) and gil.spin(start, gil.SPIN):
         pass
