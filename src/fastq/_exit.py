@@ -22,9 +22,13 @@ _interrupted = False
 _over = False
 
 
-def enrol(runtime: "Runtime") -> None:
+def check_not_over() -> None:
     if _over:  # nothing would wait for its work
         raise RuntimeError("cannot start a runtime after interpreter shutdown")
+
+
+def enrol(runtime: "Runtime") -> None:
+    check_not_over()
     running.add(runtime)
     drain_first()
 

@@ -32,6 +32,7 @@ class Runtime(_core.Scheduler):
         stealing: bool = True,
         queues: Iterable[AnyQueue] = (),
     ) -> None:
+        _exit.check_not_over()
         self._lock = threading.RLock()
         self._crews: list[_threads.Crew] = []
         self._generators = Generators(self)

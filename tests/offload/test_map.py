@@ -11,6 +11,7 @@ import pytest
 from support import PATIENCE, Boom, Token, eventually, forever, in_threads, thread_name, throw, wait
 
 import fastq
+from fastq._window import Window
 
 DEFAULT_WINDOW_CAP = 4096
 
@@ -379,3 +380,19 @@ def test_it_does_nothing_until_iterated_and_warns_if_it_never_is(rt):
 def test_bad_arguments(rt, args, options, error):
     with pytest.raises(error):
         list(fastq.map(*args, **options))
+
+
+def test_an_unordered_map_ends_when_the_first_item_of_its_last_batch_comes_last(rt, gate):
+    results = fastq.map(lambda n: gate(n) if n == 0 else n, range(4), ordered=False, window=64)
+    assert sorted(next(results) for _ in range(3)) == [1, 2, 3]
+    gate.open()
+    assert list(results) == [0]
+
+
+def test_the_default_window_widens_behind_stragglers():
+    window = Window(None, 2, remote=False)
+    sizes = []
+    for _ in range(7):
+        window.record(window.size, time.monotonic() - 1)  # a whole window at once, after a long wait
+        sizes.append(window.size)
+    assert sizes == [8, 16, 32, 64, 128, 128, 128]

@@ -110,9 +110,11 @@ cdef class Batch:
         cdef word first = self.first
         for i in range(first, self.size):
             result = <PyObject*>atomics.load_pointer(&self.results[i])
-            if result == NULL and ordered or count >= PyList_GET_SIZE(values):
+            if result == NULL and ordered:
                 break
             if <size_t>result > TAKEN:
+                if count >= PyList_GET_SIZE(values):
+                    break
                 if type(<object>result) is Thrown:
                     if count:
                         break
