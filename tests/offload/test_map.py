@@ -393,6 +393,7 @@ def test_the_default_window_widens_behind_stragglers():
     window = Window(None, 2, remote=False)
     sizes = []
     for _ in range(7):
-        window.record(window.size, time.monotonic() - 1)  # a whole window at once, after a long wait
+        window.restart(asked_at := time.monotonic() - 1)
+        window.record(window.size, asked_at)  # a whole window at once, after a long wait
         sizes.append(window.size)
     assert sizes == [8, 16, 32, 64, 128, 128, 128]
