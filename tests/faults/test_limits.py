@@ -159,7 +159,8 @@ def test_a_wait_that_needs_a_spare_and_gets_none_raises(solo, no_threads, log):
 
 def test_out_of_memory_a_spawn_either_raises_and_never_runs_or_succeeds():
     script = """
-        import itertools, resource, threading, fastq
+        import gc, itertools, resource, threading, fastq
+        gc.disable()  # a collection may be what runs out, and prints a warning
         fastq.Runtime(queues=[fastq.Queue("only", workers=1)]).run()
         go, ran = threading.Event(), itertools.count()
         fastq.spawn(fastq.sleep(0.001)).join()

@@ -176,3 +176,11 @@ def test_an_error_or_work_that_cannot_be_printed_is_still_logged(solo, log):
 
     fastq.spawn(Unprintable()).detach()
     assert log.take().exc_info[0] is Unprintable
+
+
+def test_a_finalizer_that_an_idle_worker_runs_can_join(solo):
+    """Without a GIL, what another thread drops is freed by the thread that made it."""
+    done = threading.Event()
+    fastq.spawn(lambda: [Finalized(lambda: solo.spawn(done.set).join())]).join()
+    wait(done)
+    assert fastq.spawn(abs, -1).join(PATIENCE) == 1

@@ -259,3 +259,15 @@ def test_native_and_python_tasks_from_many_threads(rt, kernels):
 
     in_threads(blocking_client, *(fastq.spawn(client()).join for _ in range(3)))
     assert cells.tolist() == [2400] + [1200] * 49
+
+
+def test_a_failure_that_was_raised_leaves_nothing_behind(rt, kernels):
+    def fail():
+        data = array("q", [3])
+        task = native.spawn(kernels.first_cell, data)
+        with contextlib.suppress(native.NativeError):
+            task.join()
+        return weakref.ref(data)
+
+    data = fail()
+    eventually(lambda: gc.collect() >= 0 and data() is None)

@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import gc
 import io
 import itertools
 import operator
@@ -397,3 +398,14 @@ def test_the_default_window_widens_behind_stragglers():
         window.record(window.size, asked_at)  # a whole window at once, after a long wait
         sizes.append(window.size)
     assert sizes == [8, 16, 32, 64, 128, 128, 128]
+
+
+def test_a_failure_that_was_raised_leaves_nothing_behind(rt):
+    def fail():
+        items = [Token()]
+        with pytest.raises(Boom):
+            list(fastq.map(lambda _: throw(), items))
+        return weakref.ref(items[0])
+
+    item = fail()
+    eventually(lambda: gc.collect() >= 0 and item() is None)

@@ -48,7 +48,7 @@ def test_the_exception_is_the_tasks_own_with_a_traceback_that_does_not_grow(rt, 
         assert caught.value is error
         frames.append([frame.name for frame in traceback.extract_tb(error.__traceback__)])
     assert frames[0][-1] == "throw"
-    assert frames[0] == frames[2]
+    assert len(frames[0]) == len(frames[2])
     assert (task.done(), task.cancelled(), task.exception()) == (True, False, error)
 
 

@@ -119,7 +119,9 @@ cdef class Batch:
                     if count:
                         break
                     self.first = first
-                    raise (<Thrown>result).error
+                    atomics.store_relaxed(<word*>&self.results[i], TAKEN)  # the GC cannot see a cycle through here
+                    thrown = capi.steal(result)
+                    raise (<Thrown>thrown).error
                 capi.decref(exchange_item(values, count, result))
                 atomics.store_relaxed(<word*>&self.results[i], TAKEN)
                 count += 1

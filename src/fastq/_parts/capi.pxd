@@ -62,7 +62,6 @@ cdef extern from "cpython.h":
 
     PyObject* PyObject_Vectorcall(PyObject* function, PyObject** args, size_t count, PyObject* names)
     PyObject* PyObject_Call(PyObject* function, PyObject* args, PyObject* keywords)
-    PyObject* PyObject_CallMethodOneArg(PyObject* target, PyObject* name, PyObject* arg)
     PySendResult PyIter_Send(PyObject* iterator, PyObject* value, PyObject** result)
     object take_error "fq_take_error"()
     void shroud "fq_shroud"(Shroud*)

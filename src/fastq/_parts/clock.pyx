@@ -41,11 +41,6 @@ cdef word retry_at = 0
 cdef list running_crews = []
 
 
-cdef inline int64_t timer_deadline(seconds) except -1:
-    cdef int64_t deadline = deadline_after(seconds)
-    return deadline if deadline == system.FOREVER else deadline + atomics.load_relaxed(&skew)
-
-
 cdef inline int64_t timer_now() noexcept:
     return system.now() + atomics.load_relaxed(&skew)
 

@@ -169,6 +169,25 @@ cdef inline void rouse_self(Worker* worker) noexcept nogil:
     sync.unlock(&worker.crew.lock)
 
 
+cdef inline void step_out(Worker* worker) noexcept nogil:
+    """Go from idle, or from searching if it has been roused meanwhile, to waiting."""
+    sync.lock(&worker.crew.lock)
+    if worker.is_idle:
+        leave_idle_list(worker)
+    else:
+        atomics.add(&worker.crew.busy, -1)
+        count_searching(worker.crew, -1)
+    sync.unlock(&worker.crew.lock)
+    pass_on(worker.crew)
+
+
+cdef inline void step_in(Worker* worker) noexcept nogil:
+    """Go from that wait to searching."""
+    sync.lock(&worker.crew.lock)
+    enlist(worker.crew)
+    sync.unlock(&worker.crew.lock)
+
+
 cdef inline bint try_to_leave(Worker* worker, word keep) noexcept nogil:
     """End an idle worker's service, if the crew has more than keep threads."""
     cdef Crew* crew = worker.crew

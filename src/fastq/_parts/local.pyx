@@ -63,6 +63,7 @@ cdef class Local(Wakeable):
 
     cdef Step* step
     cdef crew.Worker* worker    # if it is one
+    cdef crew.Worker* tidying   # in its place, while an idle worker runs finalizers
     cdef PyObject* scheduler    # of the runtime that it works for; the thread's main function owns the reference
     cdef object employer        # or else this does
     cdef PyObject* context      # owned: an idle Context, lent to each step

@@ -57,6 +57,8 @@ cdef class NativeTask(Task):
         with cython.critical_section(self):
             if not self.settled:
                 self.settled = True
+                if outcome is not None:
+                    capi.PyObject_GC_Track(<void*>self)
                 outcome, self.work = self.work, outcome
                 drop_inputs(self)
                 leave_room(self)

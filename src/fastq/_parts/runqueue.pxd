@@ -30,7 +30,7 @@ cdef struct RunQueue:
     word hands      # how many workers serve it
     bint urgent     # it is HIGH
     bint batches    # workers run in parallel, so they take several entries at once
-    void* watcher   # from here on, see gil.pxd
+    void* watcher   # from here on, see gil.pxd and shyness.pxd
     word active
     word returning
     word natives
@@ -50,7 +50,7 @@ cdef struct Lane:
     word takes
     uint32_t shallow_takes
     uint32_t fetches  # takes that had to look beyond the lane
-    word seen_steps
+    word seen_steps  # the others' progress when it last looked: steps with a GIL, takes without
     int64_t seen_at
     char[64] padding
 

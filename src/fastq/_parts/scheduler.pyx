@@ -155,7 +155,7 @@ def after_fork():
     global generation
     cdef Local here = local()
     generation += 1
-    here.worker = here.scheduler = NULL
+    here.worker = here.tidying = here.scheduler = NULL
     here.guest = None
     machine.urgent = machine.awake = machine.spinning = 0
     machine.gil = capi.gil_word()

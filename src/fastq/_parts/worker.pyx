@@ -222,10 +222,9 @@ cdef word seek(Worker* worker, capi.PyThreadState* thread) noexcept:
 cdef void tidy() noexcept:
     """An idle worker is not counted as busy, so a __del__ that spawns or waits must not see it as a worker."""
     cdef Local here = local()
-    cdef Worker* worker = here.worker
-    here.worker = NULL
+    here.tidying, here.worker = here.worker, NULL
     run_bytecode()
-    here.worker = worker
+    here.tidying, here.worker = NULL, here.tidying
 
 
 cdef bint run_inline(BaseTask task, Local here) noexcept:
@@ -271,8 +270,10 @@ cdef bint begin_waiting(Local here) except -1:
     cdef Worker* worker = here.worker
     if here.is_clock:
         replace_clock(here)
+    if here.tidying != NULL:
+        crew.step_out(here.tidying)
     if worker == NULL:
-        return False
+        return here.tidying != NULL
     if here.step != NULL and here.step.spawned != NULL:
         blocked_at[<size_t>here.step.spawned] = caller_line()
     gil.set_active(worker, NULL)
@@ -284,6 +285,10 @@ cdef bint begin_waiting(Local here) except -1:
 
 cdef void end_waiting(Local here) noexcept:
     cdef Worker* worker = here.worker
+    if here.tidying != NULL:
+        crew.step_in(here.tidying)
+    if worker == NULL:
+        return
     if crew.has_spares(worker.crew):
         atomics.add(&worker.crew.busy, 1)
     gil.set_active(worker, worker.lane.queue)
