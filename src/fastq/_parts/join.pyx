@@ -1,11 +1,21 @@
 # Waiting for one task. Uses local, queue, task, step, wait and loop.
 cimport cython
 from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
 
+cimport fastq._parts.atomics as atomics
 cimport fastq._parts.capi as capi
+cimport fastq._parts.gil as gil
+cimport fastq._parts.injector as injector
 cimport fastq._parts.links as links
 cimport fastq._parts.state as state
 cimport fastq._parts.sync as sync
+cimport fastq._parts.system as system
+from fastq._parts.runqueue cimport RunQueue
+
+cdef enum:
+    TRAILING_NAP = 1_000_000  # nanoseconds
+    TRAILING_STEP = 8         # entries taken between two joins
 
 
 cdef bint watch(BaseTask task, Waiter* waiter, Wakeable waker, bint ahead) noexcept:
@@ -91,12 +101,28 @@ cdef inline Join new_join(BaseTask task, bint shielded):
     return join
 
 
+cdef inline bint is_trailing(BaseTask task, Local here) noexcept:
+    """Whether this thread joins a backlog's tasks one by one, and each wake would take a CPU from a worker."""
+    cdef RunQueue* queue = task.shard.queue.run
+    if queue == NULL or queue.urgent or gil.has_spare_cpu(&machine, False) or here.guest is not None:
+        return False
+    cdef int64_t elapsed = system.now() - here.joined_at
+    cdef int64_t taken = atomics.load_relaxed(&queue.injector.head.index) - here.taken_by_then
+    here.joined_at += elapsed
+    here.taken_by_then += taken
+    if elapsed > TRAILING_NAP or not 0 < taken <= TRAILING_STEP:
+        return False
+    return injector.length(&queue.injector) * elapsed // taken > 8 * TRAILING_NAP  # how long the backlog will last
+
+
 cdef inline int wait_for_task(BaseTask task, timeout) except -1:
     if timeout is None and is_done(task):
         return 0
     cdef Local here = local()
     if timeout is None and here.worker != NULL and run_inline(task, here) and is_done(task):
         return 0
+    if timeout is None and here.worker == NULL and is_trailing(task, here):
+        park(here, system.now() + TRAILING_NAP)
     cdef Join join = new_join(task, True)
     join.unwraps = False
     if block(join, timeout) is NOT_YET:

@@ -71,6 +71,8 @@ cdef class Local(Wakeable):
     cdef PyObject* select       # borrowed: the Select that is polling an item
     cdef int budget
     cdef int shard
+    cdef int64_t joined_at      # when a join last had to wait while every CPU was busy,
+    cdef word taken_by_then     # and how far its queue had got
     cdef bint spawns_far        # its tasks mostly end on other threads
     cdef bint is_clock
     cdef bint is_broken         # a worker whose initializer failed

@@ -144,7 +144,8 @@ cdef class Crew:
                 else:
                     run_bytecode()
                 search.start_slice(worker)
-            fire_own_timers(here, worker.looked_at)
+            if worker.countdown == worker.stride:  # it has just read the clock
+                fire_own_timers(here, worker.looked_at)
             steps_down = gil.must_step_down(worker) if capi.GIL else shyness.is_in_the_way(worker)
             entry = 0 if steps_down else search.take(worker)
             if entry and worker.lane != lane and runqueue.has_work(lane.queue):
