@@ -18,6 +18,7 @@ class Window:
         self.highest_floor = self.least if remote or fixed else min(MOST_FOR_STRAGGLERS * workers, self.most)
         self.cycle = REMOTE_CYCLE if remote else THREAD_CYCLE
         self.growth = 64 if remote else 2  # at most; each step on the way costs a remote queue several round trips
+        self.handed, self.handed_at = 1, math.inf
         self.restart(time.monotonic())
 
     def restart(self, now: float) -> None:
@@ -28,7 +29,10 @@ class Window:
         now = time.monotonic()
         self.count += count
         self.waited += now - asked_at
-        if count >= self.size and now - asked_at > 2 * self.cycle and self.size < self.highest_floor:
+        # Beside a slow consumer a wait gains little from a wider window, and may be just the OS's doing.
+        long_wait = max(2 * self.cycle, 4 * self.size * (asked_at - self.handed_at) / self.handed)
+        self.handed, self.handed_at = count or 1, now
+        if count >= self.size and now - asked_at > long_wait and self.size < self.highest_floor:
             # All the rest were done before the first, so workers stood idle behind a straggler.
             self.size = self.floor = min(2 * self.size, self.highest_floor)
         elif self.count >= 2 * self.size:  # by now it has consumed a whole window, so its own pace shows

@@ -409,3 +409,10 @@ def test_a_failure_that_was_raised_leaves_nothing_behind(rt):
 
     item = fail()
     eventually(lambda: gc.collect() >= 0 and item() is None)
+
+
+def test_a_hiccup_does_not_widen_the_window_of_a_slow_consumer():
+    window, now = Window(None, 2, remote=False), time.monotonic()
+    window.handed, window.handed_at = 4, now - 100  # it took 99 s over the last window
+    window.record(4, now - 1)
+    assert window.size == 4
