@@ -1,6 +1,7 @@
 """Callbacks, schedule functions, finalizers and log handlers that raise, spawn or join."""
 
 import gc
+import io
 import logging
 import sys
 import threading
@@ -88,15 +89,14 @@ def test_it_may_use_the_runtime(solo, gate, log, place, action):
 
 @pytest.mark.parametrize("error", [Boom, SystemExit])
 @pytest.mark.parametrize("place", PLACES)
-def test_its_error_is_reported_and_the_worker_lives(solo, gate, log, monkeypatch, capfd, place, error):
-    unraisable, printed = [], []
+def test_its_error_is_reported_and_the_worker_lives(solo, gate, log, monkeypatch, place, error):
+    unraisable, printed = [], io.StringIO()
+    monkeypatch.setattr(sys, "stderr", printed)  # capfd loses what a thread writes while it is being read
     monkeypatch.setattr(sys, "unraisablehook", lambda report: unraisable.append(report.exc_type))
 
     def reported():
-        printed.append(capfd.readouterr().err)
-        return error in unraisable + [record.exc_info[0] for record in log.records] or error.__name__ in "".join(
-            printed
-        )
+        logged = [record.exc_info[0] for record in log.records]
+        return error in unraisable + logged or error.__name__ in printed.getvalue()
 
     place(solo, gate, lambda: throw(error))
     gate.open()
