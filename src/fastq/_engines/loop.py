@@ -121,7 +121,9 @@ class LoopWorker:
         name = getattr(task, "name", None)  # an Executor's future has none
         if sys.version_info >= (3, 12) and self.loop.get_task_factory() is None:
             # Taking the first step at once saves a turn of the loop, which is a quarter of a short task's time.
-            asyncio.Task(self._run(task), loop=self.loop, name=name, context=Context(), eager_start=True)
+            coroutine = self._run(task)
+            del task  # before Python 3.14 a traceback keeps this frame too
+            asyncio.Task(coroutine, loop=self.loop, name=name, context=Context(), eager_start=True)
             return
         coroutine = self._run(task, pause=True)
         coroutine.send(None)  # into its try block, so that even a runner that is cancelled at once ends the task
