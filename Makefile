@@ -21,6 +21,8 @@ lint: $(ENV)/has-lint
 	$(ENV)/bin/ruff check .
 	$(ENV)/bin/cython-lint $$(find src tests examples bench -name '*.pyx' -o -name '*.pxd')
 	$(ENV)/bin/mypy
+	PYTHONPATH=src $(ENV)/bin/lint-imports --no-cache
+	$(PY) tools/check_layers.py
 
 stubtest: $(ENV)/has-lint $(ENV)/has-fastq
 	$(PY) -m mypy.stubtest --allowlist tests/typing/stubtest-allowlist.txt --mypy-config-file pyproject.toml fastq._core

@@ -1,4 +1,4 @@
-"""Builds the core. FASTQ_DEBUG=1 shrinks the rings and yields at random around atomic operations."""
+"""Builds the core. FASTQ_DEBUG=1 shrinks the queues and yields at random around atomic operations."""
 
 import os
 import shlex
@@ -9,9 +9,9 @@ from setuptools import setup
 
 core = Extension(
     "fastq._core",
-    ["src/fastq/_core.pyx", "src/fastq/_parts/cpython.c"],
-    include_dirs=["src/fastq/_parts"],
-    depends=glob("src/fastq/_parts/*.h"),
+    ["src/fastq/_core.pyx", "src/fastq/_parts/platform/internals.c"],
+    include_dirs=["src/fastq/_parts/platform"],
+    depends=glob("src/fastq/_parts/platform/*.h"),
     define_macros=[("FASTQ_DEBUG", "1")] if os.environ.get("FASTQ_DEBUG") else [],
     extra_compile_args=["-O3", "-g0", "-fno-plt", *shlex.split(os.environ.get("CFLAGS", ""))],  # the last flag wins
     cython_include_dirs=["src"],

@@ -30,14 +30,14 @@ from fastq._core import (
     yield_now,
 )
 from fastq._errors import ChannelClosed, ChannelEmpty, ChannelFull, QueueFull, TaskCancelled
-from fastq._executor import Executor
-from fastq._group import TaskGroup
-from fastq._inspect import QueueStats
-from fastq._iterators import as_completed, interval
-from fastq._map import map
-from fastq._queues import ExecutorQueue, LoopQueue, ProcessQueue, Queue
-from fastq._runtime import Runtime
-from fastq._trace import trace
+from fastq._api.executor import Executor
+from fastq._api.task_group import TaskGroup
+from fastq._runtime.introspect import QueueStats
+from fastq._api.iterators import as_completed, interval
+from fastq._api.map import map
+from fastq._runtime.config import ExecutorQueue, LoopQueue, ProcessQueue, Queue
+from fastq._api.runtime import Runtime
+from fastq._runtime.trace import trace
 from fastq._values import HIGH, LOW, PENDING, Err, Ok, Pending, Priority
 
 __all__ = [

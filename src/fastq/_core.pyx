@@ -3,39 +3,56 @@
 # cython: embedsignature=True, embedsignature.format=clinic
 """The core of fastq: one extension, so that calls between its parts can be inlined.
 
-The .pxd files in _parts are plain C that runs without the GIL. The .pyx files share this namespace.
+Each folder of _parts is a layer, and uses only those that come before it here; `make lint` checks that. The .pyx files
+share this namespace. The .pxd files, among them all of sched/, are plain C that runs without the GIL.
 """
 
-# One task
-include "_parts/local.pyx"      # what can be woken, and each thread's own state
-include "_parts/failure.pyx"    # an exception that somebody has to see
-include "_parts/queue.pyx"      # where a task belongs, and the registry of its tasks
-include "_parts/task.pyx"       # the task object and its handle
-include "_parts/step.pyx"       # stepping, cancelling and finishing
+include "_parts/tuning.pxd"  # which exports the Python layer's constants
 
-# One way to wait
-include "_parts/wait.pyx"       # the awaitable behind every wait, and its blocking form
-include "_parts/loop.pyx"       # waking asyncio
-include "_parts/join.pyx"       # waiting for one task
-include "_parts/locks.pyx"      # Event, Semaphore, Lock
-include "_parts/channel.pyx"
-include "_parts/pollable.pyx"   # hand-written futures
-include "_parts/select.pyx"
+include "_parts/platform/probe.pyx"
 
-# One way to run
-include "_parts/threadqueue.pyx"
-include "_parts/scheduler.pyx"  # a set of queues, and which one is current
-include "_parts/clock.pyx"      # timers, and chores for those who cannot take the GIL
-include "_parts/worker.pyx"     # crews and the worker's loop
-include "_parts/spawn.pyx"
+include "_parts/util/refs.pyx"
+include "_parts/util/deadline.pyx"
+include "_parts/util/threads.pyx"
 
-# Built on those
-include "_parts/gather.pyx"
-include "_parts/scope.pyx"      # timeout and the core of TaskGroup
-include "_parts/custom.pyx"     # prepare and block_on
-include "_parts/engine.pyx"     # queues whose work runs on something else
-include "_parts/future.pyx"     # the core of Executor
-include "_parts/batch.pyx"      # the core of map
-include "_parts/native.pyx"     # C functions as tasks
-include "_parts/census.pyx"     # what shutdown, stats and dump see of tasks
-include "_parts/types.pyx"      # adjustments that Cython cannot declare
+include "_parts/task/thread_local.pyx"
+include "_parts/task/wait_list.pyx"
+include "_parts/task/failure.pyx"
+include "_parts/task/coroutine.pyx"
+include "_parts/task/queue.pyx"
+include "_parts/task/task.pyx"
+include "_parts/task/context.pyx"
+include "_parts/task/tracing.pyx"
+include "_parts/task/step.pyx"
+
+include "_parts/wait/wait.pyx"
+include "_parts/wait/yield_now.pyx"
+include "_parts/wait/blocking.pyx"
+include "_parts/wait/wake_queue.pyx"
+include "_parts/wait/join.pyx"
+
+include "_parts/sync/locks.pyx"
+include "_parts/sync/channel.pyx"
+
+include "_parts/runtime/runtime.pyx"
+include "_parts/runtime/handles.pyx"
+include "_parts/runtime/spawn.pyx"
+include "_parts/runtime/thread_queue.pyx"
+include "_parts/runtime/timer_driver.pyx"
+include "_parts/runtime/timers.pyx"
+include "_parts/runtime/worker_group.pyx"
+include "_parts/runtime/backend.pyx"
+include "_parts/runtime/snapshot.pyx"
+include "_parts/runtime/shutdown.pyx"
+include "_parts/runtime/fork.pyx"
+
+include "_parts/api/gather.pyx"
+include "_parts/api/select.pyx"
+include "_parts/api/cancel_scope.pyx"
+include "_parts/api/task_group.pyx"
+include "_parts/api/pollable.pyx"
+include "_parts/api/local_executor.pyx"
+include "_parts/api/executor.pyx"
+include "_parts/api/map.pyx"
+include "_parts/api/native.pyx"
+include "_parts/api/slots.pyx"

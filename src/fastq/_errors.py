@@ -4,6 +4,7 @@ import _thread
 import concurrent.futures
 import contextlib
 import logging
+import sys
 import traceback
 
 logger = logging.getLogger("fastq")
@@ -56,6 +57,15 @@ def log_error(message: str, *args: object, error: BaseException | None = None, l
         with contextlib.suppress(BaseException):
             for each in filter(None, (error, failure)):
                 traceback.print_exception(each)
+
+
+def require_internal(holds: object, what: str) -> None:
+    """Refuse to import where something private to CPython is not as fastq expects."""
+    if not holds:
+        raise ImportError(
+            f"fastq relies on {what}, which is different in this Python ({sys.version.split()[0]}). "
+            "Upgrade fastq, or build it for this interpreter with pip's --no-binary option."
+        )
 
 
 def needs_a_loop(yielded: object) -> RuntimeError:

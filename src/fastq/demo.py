@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import fastq
-from fastq._cpus import usable_cpus
+from fastq._platform import usable_cpus
 
 BLOCK = 1 << 20
 URGENT_PERIOD = 0.01

@@ -7,10 +7,13 @@ import sys
 from typing import Any
 
 from fastq import _core
-from fastq._errors import NativeError
+from fastq._errors import NativeError, require_internal
+from fastq._platform import INT64_C_TYPES
 from fastq._values import Priority
 
 __all__ = ["NativeError", "parallel_for", "spawn"]
+
+require_internal(all(hasattr(ctypes, name) for name in ("_CFuncPtr", "_FUNCFLAG_PYTHONAPI", "_Pointer")), "ctypes' types")
 
 _CALL = "int (pointer)"
 _RANGE = "int (int64, int64, pointer)"
@@ -96,6 +99,6 @@ def _c_kind(name: str) -> str:
     name = name.strip()
     if "*" in name:
         return "object" if "PyObject" in name else "pointer"
-    if re.search(r"(?<!u)int64_t$", name) or name in ("long", "long long", "PY_LONG_LONG", "Py_ssize_t", "ssize_t"):
+    if re.search(r"(?<!u)int64_t$", name) or name in INT64_C_TYPES:
         return "int64"
     return "int" if re.search(r"(?<!u)int32_t$", name) else name

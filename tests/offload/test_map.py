@@ -12,7 +12,7 @@ import pytest
 from support import PATIENCE, Boom, Token, eventually, forever, in_threads, thread_name, throw, wait
 
 import fastq
-from fastq._window import Window
+from fastq._api.window import Window
 
 DEFAULT_WINDOW_CAP = 4096
 

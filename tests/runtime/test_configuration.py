@@ -8,7 +8,7 @@ from support import PATIENCE, Boom, eventually, in_threads, run_script, thread_n
 
 import fastq
 from fastq import Queue, Runtime
-from fastq._cpus import usable_cpus
+from fastq._platform import usable_cpus
 
 
 def workers(rt, *names):

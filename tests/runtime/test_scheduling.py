@@ -8,7 +8,7 @@ from support import PATIENCE, Gate, Manual, eventually, run_script, thread_name,
 
 import fastq
 from fastq import HIGH, LOW, Queue
-from fastq._cpus import usable_cpus
+from fastq._platform import usable_cpus
 
 
 def stays_queued(task):

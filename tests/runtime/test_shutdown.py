@@ -244,7 +244,7 @@ def test_an_exception_leaving_the_block_cancels_unless_it_is_system_exit(error):
 
 
 def test_a_slow_shutdown_logs_what_it_waits_for_once(rt, log, monkeypatch):
-    monkeypatch.setattr("fastq._shutdown.PATIENCE", 0.01)
+    monkeypatch.setattr("fastq._runtime.life_cycle.WARN_AFTER", 0.01)
     fastq.spawn(forever(), name="in the background").detach()
     fastq.spawn(future := Manual(), name="slow one")
     record, _ = in_threads(lambda: (log.take(), future.finish())[0], rt.shutdown)

@@ -7,22 +7,29 @@ ordering that is too weak even on a processor that would forgive it.
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
-cimport fastq._parts.atomics as atomics
-cimport fastq._parts.crew as crew
-cimport fastq._parts.gil as gil
-cimport fastq._parts.injector as injector
-cimport fastq._parts.ring as ring
-cimport fastq._parts.runqueue as runqueue
-cimport fastq._parts.search as search
-cimport fastq._parts.state as state
-cimport fastq._parts.sync as sync
-cimport fastq._parts.system as system
-from fastq._parts.atomics cimport word
+cimport fastq._parts.platform.atomics as atomics
+cimport fastq._parts.platform.os as os
+cimport fastq._parts.sched.idle as idle
+cimport fastq._parts.sched.policy as policy
+cimport fastq._parts.sched.run_queue as run_queue
+cimport fastq._parts.sched.worker_loop as worker_loop
+cimport fastq._parts.task.state as state
+cimport fastq._parts.tuning as tuning
+cimport fastq._parts.util.deque as deque
+cimport fastq._parts.util.injector as injector
+cimport fastq._parts.util.parker as parker
+from fastq._parts.platform.atomics cimport word
+from fastq._parts.sched.run_queue cimport LocalQueue, RunQueue
+from fastq._parts.sched.worker_loop cimport Worker
+
+cdef extern from "atomics.h" nogil:
+    void store_int "fq_store_relaxed"(int*, int)
 
 cdef enum:
-    MOST_THREADS = 8
-    MOST_JOBS = 12
+    MAX_THREADS = 8
+    MAX_JOBS = 12
     PATIENCE = 15  # seconds
+    SECOND = 1_000_000_000
 
 
 cdef inline word below(uint64_t* seed, word bound) noexcept nogil:
@@ -30,17 +37,17 @@ cdef inline word below(uint64_t* seed, word bound) noexcept nogil:
     return (seed[0] >> 33) % bound
 
 
-cdef struct Parcel:
+cdef struct Message:
     word number  # from 1, written just before the push
     word receipts
 
 
 cdef class Traffic:
-    """Parcels that travel through a ring or an injector."""
+    """Messages that travel through a deque or an injector."""
 
-    cdef ring.Ring ring
+    cdef deque.Deque deque
     cdef injector.Injector injector
-    cdef Parcel* parcels
+    cdef Message* messages
     cdef word senders
     cdef word each
     cdef word sending
@@ -48,46 +55,46 @@ cdef class Traffic:
     def __cinit__(self, word senders, word each):
         self.senders = self.sending = senders
         self.each = each
-        self.parcels = <Parcel*>calloc(senders * each, sizeof(Parcel))
-        assert self.parcels != NULL and injector.create(&self.injector) and senders <= MOST_THREADS
+        self.messages = <Message*>calloc(senders * each, sizeof(Message))
+        assert self.messages != NULL and injector.create(&self.injector) and senders <= MAX_THREADS
 
     def __dealloc__(self):
         injector.destroy(&self.injector)
-        free(self.parcels)
+        free(self.messages)
 
     def receipts(self):
-        """The numbers of times that any parcel was received."""
-        return {self.parcels[i].receipts for i in range(self.senders * self.each)}
+        """The numbers of times that any message was received."""
+        return {self.messages[i].receipts for i in range(self.senders * self.each)}
 
     cdef word pack(self, word index) noexcept nogil:
-        self.parcels[index].number = index + 1
-        return <word>&self.parcels[index]
+        self.messages[index].number = index + 1
+        return <word>&self.messages[index]
 
     cdef word receive(self, word entry) noexcept nogil:
         if not entry:
             return 0
-        (<Parcel*>entry).receipts += 1
-        return (<Parcel*>entry).number
+        (<Message*>entry).receipts += 1
+        return (<Message*>entry).number
 
-    def own_ring(self, uint64_t seed):
+    def own_deque(self, uint64_t seed):
         cdef word i, entry
         with nogil:
             for i in range(self.each):
                 entry = self.pack(i)
-                while not ring.push(&self.ring, entry):
-                    self.receive(ring.take(&self.ring))
+                while not deque.push(&self.deque, entry):
+                    self.receive(deque.steal(&self.deque))
                 while below(&seed, 3) == 0:
-                    self.receive(ring.pop(&self.ring))
-            while self.receive(ring.pop(&self.ring)):
+                    self.receive(deque.pop(&self.deque))
+            while self.receive(deque.pop(&self.deque)):
                 pass
             atomics.store_relaxed(&self.sending, 0)
 
     def steal(self):
-        """Returns how many parcels came out of order."""
+        """Returns how many messages came out of order."""
         cdef word number, last = 0, disorder = 0
         with nogil:
             while atomics.load_relaxed(&self.sending):
-                number = self.receive(ring.take(&self.ring))
+                number = self.receive(deque.steal(&self.deque))
                 if number:
                     disorder += number <= last
                     last = number
@@ -101,13 +108,13 @@ cdef class Traffic:
             atomics.add(&self.sending, -1)
 
     def drain(self, uint64_t seed):
-        """Returns how many parcels came out of their sender's order."""
-        cdef word[runqueue.MOST_BATCH] entries
-        cdef word[MOST_THREADS] last = [0, 0, 0, 0, 0, 0, 0, 0]
+        """Returns how many messages came out of their sender's order."""
+        cdef word[tuning.MAX_FETCH] entries
+        cdef word[MAX_THREADS] last = [0, 0, 0, 0, 0, 0, 0, 0]
         cdef word i, number, disorder = 0
         with nogil:
             while atomics.load(&self.sending) or not injector.is_empty(&self.injector):
-                for i in range(injector.take(&self.injector, entries, 1 + below(&seed, runqueue.MOST_BATCH))):
+                for i in range(injector.take(&self.injector, entries, 1 + below(&seed, tuning.MAX_FETCH))):
                     number = self.receive(entries[i])
                     disorder += number <= last[(number - 1) // self.each]
                     last[(number - 1) // self.each] = number
@@ -117,8 +124,9 @@ cdef class Traffic:
 # A task in miniature. It ends at the first step that finds no yields left and no wakes to come.
 cdef struct Job:
     uint32_t state
-    runqueue.RunQueue* queue
-    sync.Parker* client
+    RunQueue* queue
+    word tag       # of its entries
+    parker.Parker* client
     word yields    # belongs to whoever has set RUNNING
     word owned     # relaxed, to catch two owners without ordering them
     word wakes     # relaxed: only the state word makes the last one visible
@@ -126,69 +134,75 @@ cdef struct Job:
 
 
 cdef class Pool:
-    """A runtime in miniature: two queues, each with a crew. No timer rescues it from a lost wake-up.
+    """Two queues, each with a worker group, whose workers run the core's own loop. No timer rescues a lost wake.
 
-    With gil_held, the workers believe that the GIL is never free, and so hold back and watch each other.
+    The GIL is only a word, which orders nothing. gil is "off", "free" or "held", or "changing" for all three in turn.
     """
 
-    cdef gil.Machine machine
-    cdef int gil_held
-    cdef runqueue.RunQueue[2] queues
-    cdef crew.Crew[2] crews
-    cdef runqueue.RunQueue* served[2][2]
+    cdef policy.Scheduler scheduler
+    cdef int gil_locked
+    cdef bint gil_changes
+    cdef worker_loop.Callbacks callbacks
+    cdef policy.Queue[2] queues
+    cdef idle.Group[2] groups
+    cdef word[2] has_blocked  # one of the group's workers is, and its one spare stands in
+    cdef RunQueue* served[2][2]
     cdef void* serving[2][3]
-    cdef crew.Worker[MOST_THREADS] workers
-    cdef runqueue.Lane lanes[MOST_THREADS][2]
-    cdef sync.Parker[MOST_THREADS] clients
-    cdef Job jobs[MOST_THREADS][MOST_JOBS]
-    cdef sync.Alarm alarm
+    cdef Worker[MAX_THREADS] workers
+    cdef uint64_t[MAX_THREADS] seeds
+    cdef LocalQueue locals[MAX_THREADS][2]
+    cdef parker.Parker[MAX_THREADS] clients
+    cdef Job jobs[MAX_THREADS][MAX_JOBS]
+    cdef parker.DeadlineParker driver
     cdef word faults
 
-    def __cinit__(self, int workers, bint stealing, bint gil_held):
+    def __cinit__(self, int workers, bint stealing, str gil):
         cdef int i
-        assert 2 <= workers <= MOST_THREADS
-        self.gil_held = gil_held
-        self.machine.gil = &self.gil_held
-        self.machine.cpus = 2
+        assert 2 <= workers <= MAX_THREADS
+        self.gil_locked, self.gil_changes = gil == "held", gil == "changing"
+        self.scheduler.gil_enabled = gil != "off"
+        self.scheduler.gil.locked = &self.gil_locked
+        self.scheduler.gil.release, self.scheduler.gil.acquire = release_nothing, acquire_nothing
+        self.scheduler.cpus.count = 2
+        self.callbacks = worker_loop.Callbacks(do_nothing, run_entry, run_nogil_entry, do_nothing, on_clock, do_nothing)
         for i in range(2):
-            assert injector.create(&self.queues[i].injector)
-            self.served[i][0], self.served[i][1] = &self.queues[i], &self.queues[1 - i]
-            self.serving[i][0], self.serving[i][1] = &self.crews[i], &self.crews[1 - i] if stealing else NULL
-            self.queues[i].crews = self.serving[i]
-            self.queues[i].batches = True
-            self.crews[i].queues = self.served[i]
-            self.crews[i].clock = &self.alarm
-            self.crews[i].queue_count = 1 + stealing
-            self.crews[i].size = self.crews[i].limit = self.crews[i].keep = (workers + 1 - i) // 2
+            assert injector.create(&self.queues[i].base.injector)
+            self.served[i][0], self.served[i][1] = &self.queues[i].base, &self.queues[1 - i].base
+            self.serving[i][0], self.serving[i][1] = &self.groups[i], &self.groups[1 - i] if stealing else NULL
+            self.queues[i].base.groups = self.serving[i]
+            self.queues[i].base.worker_count = workers
+            self.groups[i].queues = self.served[i]
+            self.groups[i].driver = &self.driver
+            self.groups[i].queue_count = 1 + stealing
+            self.groups[i].max_threads = self.groups[i].min_threads = (workers + 1 - i) // 2
+            self.groups[i].size = max(1, self.groups[i].max_threads - 1)
+        self.queues[0].base.is_high = True
         for i in range(workers):
-            self.workers[i].crew = &self.crews[i % 2]
-            self.workers[i].lane = self.workers[i].lanes = self.lanes[i]
-            assert crew.reserve_thread(&self.crews[i % 2], workers)
+            assert idle.reserve_thread(&self.groups[i % 2], workers)
 
     def __dealloc__(self):
-        injector.destroy(&self.queues[0].injector)
-        injector.destroy(&self.queues[1].injector)
+        injector.destroy(&self.queues[0].base.injector)
+        injector.destroy(&self.queues[1].base.injector)
 
-    cdef void push(self, Job* job, crew.Worker* worker) noexcept nogil:
-        cdef runqueue.RunQueue* queue = job.queue  # once pushed, the job may end and be used again
-        cdef runqueue.Lane* lane = worker.lane if worker != NULL else NULL
-        if lane == NULL or not ring.push(&lane.stack if lane.takes % 2 else &lane.line, <word>job):
-            injector.push(&queue.injector, <word>job)
-        crew.notify(queue)
+    cdef void push(self, Job* job, Worker* worker) noexcept nogil:
+        """A worker pushes only as a step ends, so half of its pushes leave out the wake."""
+        cdef LocalQueue* local = worker.local if worker != NULL else NULL
+        cdef word choice = below(&self.seeds[worker - self.workers], 4) if worker != NULL else 0
+        idle.push(job.queue, local, <word>job | job.tag, choice & 1, choice & 2)
 
     cdef void release(self, Job* job) noexcept nogil:
-        cdef sync.Parker* client = job.client
+        cdef parker.Parker* client = job.client
         if atomics.add(&job.releases, 1):
             atomics.add(&self.faults, 1)
-        sync.unpark(client)
+        parker.unpark(client)
 
-    cdef void step(self, Job* job, crew.Worker* worker, bint just_look) noexcept nogil:
+    cdef void step(self, Job* job, Worker* worker, bint just_look) noexcept nogil:
         cdef bint yields = job.yields > 0 and not just_look
         if atomics.load_relaxed(&job.owned):
             atomics.add(&self.faults, 1)
         atomics.store_relaxed(&job.owned, True)
         job.yields -= yields
-        system.relax()
+        os.spin_hint()
         atomics.store_relaxed(&job.owned, False)
         if yields or just_look or atomics.load_relaxed(&job.wakes):
             if state.suspend(&job.state, yields) == state.PUSH:
@@ -196,47 +210,39 @@ cdef class Pool:
         elif not state.finish(&job.state, 0) & state.QUEUED:
             self.release(job)
 
-    cdef word find(self, crew.Worker* worker, uint64_t* seed) noexcept nogil:
-        """The next entry for a searching worker, or 0 once it is dismissed."""
-        cdef search.Idleness idleness
-        cdef search.Rest outcome
-        cdef word entry
-        while True:
-            entry = search.search(&self.machine, worker, below(seed, 4) == 0)
-            if entry:
-                gil.set_active(worker, worker.lane.queue)
-                crew.stop_searching(worker.crew)
-                return entry
-            search.go_idle(worker, &idleness)
-            outcome = search.TIDY
-            while outcome == search.TIDY:
-                outcome = search.rest(&self.machine, worker, &idleness)
-            if outcome == search.LEAVE:
-                crew.dismiss(worker.crew)
-                return 0
+    cdef void block(self, Worker* worker) noexcept nogil:
+        """Block until others have emptied the worker's queue, which they do only if they are woken."""
+        cdef idle.Group* group = worker.member.group
+        cdef int64_t deadline = os.now() + PATIENCE * <int64_t>SECOND
+        if group.max_threads == group.size or atomics.swap(&self.has_blocked[group - self.groups], True):
+            return
+        worker_loop.begin_blocking(worker)
+        while run_queue.has_work(worker.local.queue) and os.now() < deadline:
+            os.yield_cpu()
+        if os.now() >= deadline:
+            atomics.add(&self.faults, 1)
+        worker_loop.end_blocking(worker)
+        atomics.store(&self.has_blocked[group - self.groups], False)
+
+    cdef void run(self, Worker* worker, Job* job) noexcept nogil:
+        cdef state.Next action = state.pop(&job.state)
+        cdef uint64_t* seed = &self.seeds[worker - self.workers]
+        if action in (state.START, state.RUN):
+            self.step(job, worker, False)
+        elif action == state.RELEASE:
+            self.release(job)
+        if worker.is_attached and below(seed, 32) == 0:
+            self.block(worker)
+        if self.gil_changes and below(seed, 64) == 0:
+            atomics.store_relaxed(&self.scheduler.gil_enabled, below(seed, 2))
+            store_int(&self.gil_locked, below(seed, 2))
 
     def work(self, int index, uint64_t seed):
-        cdef crew.Worker* worker = &self.workers[index]
-        cdef state.Next action
-        cdef word entry
-        cdef int i
+        cdef Worker* worker = &self.workers[index]
         with nogil:
-            for i in range(worker.crew.queue_count):
-                runqueue.add_lane(worker.crew.queues[i], &worker.lanes[i])
-            worker.stride = 1 + below(&seed, runqueue.MOST_BATCH)
-            entry = self.find(worker, &seed)
-            while entry:
-                gil.set_active(worker, worker.lane.queue)
-                action = state.pop(&(<Job*>entry).state)
-                if action in (state.START, state.RUN):
-                    self.step(<Job*>entry, worker, False)
-                elif action == state.RELEASE:
-                    self.release(<Job*>entry)
-                entry = search.take(worker)
-                if not entry:
-                    gil.set_active(worker, NULL)
-                    crew.count_searching(worker.crew, 1)
-                    entry = self.find(worker, &seed)
+            worker.owner, self.seeds[index] = <void*>self, seed
+            worker_loop.set_up(worker, &self.groups[index % 2], self.locals[index], &self.scheduler)
+            worker_loop.run(worker, &self.callbacks)
 
     cdef void meddle(self, Job* job, uint64_t* seed) noexcept nogil:
         """Do to a job all that other threads may do to a task."""
@@ -253,19 +259,19 @@ cdef class Pool:
     cdef bint burst(self, int client, uint64_t* seed) noexcept nogil:
         """Spawn a few jobs and wait for them. False if one is left behind."""
         cdef Job* jobs = self.jobs[client]
-        cdef word i, count = 1 if below(seed, 2) else 1 + below(seed, MOST_JOBS)
-        cdef int64_t deadline = system.now() + PATIENCE * system.SECOND
+        cdef word i, count = 1 if below(seed, 2) else 1 + below(seed, MAX_JOBS)
+        cdef int64_t deadline = os.now() + PATIENCE * <int64_t>SECOND
         for i in range(count):
-            jobs[i] = Job(state.NEW, &self.queues[below(seed, 2)], &self.clients[client], below(seed, 4), False,
-                          below(seed, 3), 0)
+            jobs[i] = Job(state.NEW, &self.queues[below(seed, 2)].base, below(seed, 8) == 0, &self.clients[client],
+                          below(seed, 4), False, below(seed, 3), 0)
             self.push(&jobs[i], NULL)
         for i in range(count):
             self.meddle(&jobs[i], seed)
         for i in range(count):
             while not atomics.load(&jobs[i].releases):
-                if system.now() > deadline:
+                if os.now() > deadline:
                     return False
-                sync.park(&self.clients[client], deadline if below(seed, 2) else 0)
+                parker.park(&self.clients[client], deadline if below(seed, 2) else 0)
         return True
 
     def spawn(self, int client, word bursts, uint64_t seed):
@@ -274,12 +280,12 @@ cdef class Pool:
                 bursts -= 1
         assert not bursts, "a wake-up was lost"
 
-    def dismiss(self):
+    def stop(self):
         with nogil:  # a late notify would want a new thread in place of one that has left, and nobody starts those here
-            while atomics.load(&self.crews[0].busy) or atomics.load(&self.crews[1].busy):
-                system.yield_cpu()
-        crew.dismiss(&self.crews[0])
-        crew.dismiss(&self.crews[1])
+            while atomics.load(&self.groups[0].busy) or atomics.load(&self.groups[1].busy):
+                os.yield_cpu()
+        idle.stop(&self.groups[0])
+        idle.stop(&self.groups[1])
 
     def leftovers(self):
         """Counts that are 0 once every worker has left."""
@@ -287,6 +293,32 @@ cdef class Pool:
         return [self.faults] + [
             count
             for i in range(2)
-            for count in (self.crews[i].busy, self.crews[i].threads, self.queues[i].searching, self.queues[i].active,
-                          runqueue.has_work(&self.queues[i]))
+            for count in (self.groups[i].busy, self.groups[i].threads, self.queues[i].base.searching,
+                          self.queues[i].base.active, self.queues[i].base.nogil_entries,
+                          run_queue.has_work(&self.queues[i].base))
         ]
+
+
+cdef bint run_entry(Worker* worker, word entry) noexcept nogil:
+    (<Pool>worker.owner).run(worker, <Job*>(entry & ~run_queue.ENTRY_TAGS))
+    return True
+
+
+cdef void run_nogil_entry(Worker* worker, word entry) noexcept nogil:
+    run_entry(worker, entry)
+
+
+cdef void do_nothing(Worker* worker) noexcept nogil:
+    pass
+
+
+cdef void on_clock(Worker* worker, int64_t now) noexcept nogil:
+    pass
+
+
+cdef void* release_nothing() noexcept nogil:
+    return NULL
+
+
+cdef void acquire_nothing(void* thread) noexcept nogil:
+    pass

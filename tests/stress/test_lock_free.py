@@ -1,4 +1,4 @@
-"""The ring, the injector, the state word and sleep/wake, raced without the GIL. FASTQ_SEED varies the races."""
+"""The deque, the injector, the state word and the worker's loop, raced without the GIL. FASTQ_SEED varies the races."""
 
 import importlib.util
 import os
@@ -32,7 +32,7 @@ def translated(tmp_path_factory):
 def harness(request, translated):
     path = translated.with_name(f"{request.param}.so")
     compiler = shlex.split(os.environ.get("CC", "cc") + " -O1 " + os.environ.get("CFLAGS", ""))
-    headers = [f"-I{SOURCE}/fastq/_parts", f"-I{sysconfig.get_path('include')}"]
+    headers = [f"-I{SOURCE}/fastq/_parts/platform", f"-I{sysconfig.get_path('include')}"]
     build(*compiler, "-shared", "-fPIC", f"-D{request.param}", *headers, "-o", path, translated)
     spec = importlib.util.spec_from_file_location("harness", path)
     module = importlib.util.module_from_spec(spec)
@@ -41,9 +41,9 @@ def harness(request, translated):
 
 
 @pytest.mark.parametrize("thieves", [1, 3])
-def test_a_ring_gives_each_entry_once_and_thieves_the_oldest(harness, thieves):
+def test_a_deque_gives_each_entry_once_and_thieves_the_oldest(harness, thieves):
     traffic = harness.Traffic(senders=1, each=500_000)
-    *disorder, _ = in_threads(*[traffic.steal] * thieves, partial(traffic.own_ring, SEED))
+    *disorder, _ = in_threads(*[traffic.steal] * thieves, partial(traffic.own_deque, SEED))
     assert traffic.receipts() == {1}
     assert not any(disorder)
 
@@ -59,17 +59,17 @@ def test_an_injector_gives_each_entry_once_and_in_order(harness, senders, takers
     assert not any(disorder)
 
 
-@pytest.mark.parametrize("gil_held", [False, True])
+@pytest.mark.parametrize("gil", ["off", "free", "held", "changing"])
 @pytest.mark.parametrize("stealing", [False, True])
 @pytest.mark.parametrize(("workers", "clients"), [(2, 1), (5, 1), (8, 3)])
-def test_no_wake_is_lost_and_a_job_has_one_owner(harness, workers, clients, stealing, gil_held):
-    pool = harness.Pool(workers, stealing, gil_held)
+def test_no_wake_is_lost_and_a_job_has_one_owner(harness, workers, clients, stealing, gil):
+    pool = harness.Pool(workers, stealing, gil)
 
     def spawn():
         try:
             in_threads(*[partial(pool.spawn, i, 6000 // clients, SEED + i) for i in range(clients)])
         finally:
-            pool.dismiss()
+            pool.stop()
 
     in_threads(spawn, *[partial(pool.work, i, SEED + 100 + i) for i in range(workers)])
     assert not any(pool.leftovers())

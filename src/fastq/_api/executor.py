@@ -1,0 +1,179 @@
+"""Executor: a replacement for ThreadPoolExecutor."""
+
+import concurrent.futures
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures.thread import BrokenThreadPool
+from functools import partial
+from itertools import islice
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from fastq import _core
+from fastq._api.future import Future
+from fastq._core import Phase
+from fastq._errors import log_error
+from fastq._platform import allowed_cpus
+from fastq._runtime.config import Queue, check_count
+from fastq._runtime.life_cycle import BaseRuntime
+from fastq._runtime.workers import WorkerGroup, numbered
+from fastq._values import LOW, Priority
+
+T = TypeVar("T")
+
+
+class _PoolWorkers(WorkerGroup):
+    """A fixed number of threads, which start when there is work. If an initializer fails, the whole pool breaks."""
+
+    def __init__(self, pool: "_Pool", queue: _core.ThreadQueue) -> None:
+        size = pool.spec.workers
+        super().__init__(
+            [queue], pool.spec, numbered(pool.prefix), pool._generators, size=size, min_threads=size, spares=0, eager=0
+        )
+        self.pool = pool
+
+    def initialize(self) -> bool:
+        if super().initialize():
+            _core.keep_initializer_context()
+            return True
+        log_error("an Executor's initializer failed", error=self.errors[-1])
+        self.pool.broken = True
+        self.pool._advance(Phase.CLOSED)
+        for future in _core.unfinished(self.pool):
+            if isinstance(future, Future):
+                future._end_unstarted(None, self.failure())
+        return False
+
+    def failure(self) -> BaseException:
+        error = BrokenThreadPool("A thread initializer failed, the thread pool is not usable anymore")
+        error.__cause__ = self.errors[0]
+        return error
+
+
+class _Pool(BaseRuntime):
+    """The private runtime of one Executor."""
+
+    broken = False
+
+    def __init__(self, spec: Queue, prefix: str) -> None:
+        super().__init__()
+        self._is_private, self.spec, self.prefix = True, spec, prefix
+
+    def _build(self) -> None:
+        spec = self.spec
+        queue = _core.ThreadQueue(
+            self, spec.name, spec.workers, capacity=spec.capacity, when_full="wait", is_high=False, is_inherited=False,
+            is_lazy=True,
+        )  # fmt: skip
+        self._groups = [_PoolWorkers(self, queue)]
+        queue.serve_with(self._groups)
+        self._open({spec.name: queue}, queue, queue)
+
+
+class Executor(_core.ExecutorCore, concurrent.futures.ThreadPoolExecutor):
+    """A ThreadPoolExecutor with much less overhead. With `capacity`, submit waits while that many have not started."""
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        thread_name_prefix: str = "",
+        initializer: Callable[..., object] | None = None,
+        initargs: tuple[Any, ...] = (),
+        *,
+        capacity: int | None = None,
+    ) -> None:
+        if max_workers is None:
+            max_workers = min(32, allowed_cpus() + 4)
+        if max_workers <= 0:
+            raise ValueError("max_workers must be greater than 0")
+        check_count("max_workers", max_workers, 1)
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        start = partial(initializer, *initargs) if initializer else None
+        spec = Queue("executor", max_workers, capacity=capacity, initializer=start)
+        self._runtime: BaseRuntime = _Pool(spec, f"{thread_name_prefix}_" if thread_name_prefix else "fastq-executor-")
+        self._max_workers, self._thread_name_prefix, self._shutdown = max_workers, thread_name_prefix, False
+        self._bind(self._runtime, None, None, Future, has_initializer=start is not None)
+        self._retire = weakref.finalize(self, self._runtime._retire)
+        self._retire.atexit = False
+
+    @classmethod
+    def _over(cls, runtime: BaseRuntime, priority: Priority | None, queue: str | None) -> Self:
+        if priority is None and queue is None:
+            priority = LOW
+        self = cls.__new__(cls)
+        self._max_workers = runtime._find_queue(priority, queue).concurrency
+        self._runtime, self._thread_name_prefix, self._shutdown = runtime, "", False
+        self._bind(runtime, priority, queue, Future, has_initializer=False)
+        return self
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """As ThreadPoolExecutor.map, with buffersize on every version of Python. fastq.map is faster."""
+        if buffersize is None:
+            return super().map(fn, *iterables, timeout=timeout, chunksize=chunksize)
+        check_count("buffersize", buffersize, 1)
+        rows = zip(*iterables, strict=False)
+        deadline = _core.Deadline(timeout)
+        ahead = deque(self.submit(fn, *row) for row in islice(rows, buffersize))
+        return _buffered(weakref.ref(self), fn, rows, ahead, deadline)
+
+    def _refuse(self) -> None:
+        if isinstance(self._runtime, _Pool) and self._runtime.broken:
+            raise self._runtime._groups[0].failure()
+        if self._shutdown or not self._runtime._owns_this_thread():
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Refuse further work, and optionally cancel what has not started and wait for the rest."""
+        self._shutdown = True
+        self._close()
+        if cancel_futures:
+            self._cancel_backlog()
+        if not wait:
+            if self._runtime._is_private:
+                self._retire()
+            return
+        try:
+            if self._runtime._is_private:
+                self._runtime.shutdown()
+                self._retire.detach()
+            else:
+                _core.wait_for(self._unfinished(), None)
+        except KeyboardInterrupt:
+            self._cancel_backlog()
+            raise
+
+    def _cancel_backlog(self) -> None:
+        for future in reversed(self._unfinished()):  # from the end that the workers are not taking from
+            future.cancel()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.shutdown(cancel_futures=isinstance(error, KeyboardInterrupt))
+
+
+def _buffered(
+    pool: weakref.ref[Executor],
+    fn: Callable[..., T],
+    rows: Iterator[tuple[Any, ...]],
+    ahead: deque[concurrent.futures.Future[T]],
+    deadline: _core.Deadline,
+) -> Iterator[T]:
+    try:
+        while ahead:
+            if (executor := pool()) is not None:
+                ahead.extend(executor.submit(fn, *row) for row in islice(rows, 1))
+            ahead[0].result(deadline.remaining())
+            yield ahead.popleft().result()
+    finally:
+        for future in ahead:
+            future.cancel()

@@ -1,0 +1,265 @@
+"""map: a streaming, bounded map over a queue's workers."""
+
+import builtins
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
+from typing import Any, Generic, TypeVar, overload
+
+from fastq import _core
+from fastq._api.window import Window
+from fastq._backends.remote import RemoteBackend
+from fastq._runtime.config import check_count
+from fastq._values import HIGH, Priority
+
+T = TypeVar("T")
+Input = Iterable[Any] | AsyncIterable[Any]
+
+NEEDS_ASYNC = "a map over an async iterable needs `async for`"
+
+
+@_core.keeps_fast_next
+class Map(_core.MapCore, Generic[T]):
+    """The iterator that map returns, for `for` and `async for`."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        inputs: tuple[Input, ...],
+        queue: _core.RuntimeQueue,
+        is_high: bool,
+        ordered: bool,
+        window: int | None,
+    ) -> None:
+        self._fn, self._queue, self._is_high, self._ordered = fn, queue, is_high, ordered
+        self._star = len(inputs) > 1
+        self._chunks: deque[_core.Chunk] = deque()
+        self._ahead = 0  # items pulled and not yet offered
+        self._ready = _core.Event()
+        self._consuming = threading.Lock()
+        self._input_error: BaseException | None = None
+        self._used, self._closed, self._reading = True, False, True
+        self._window = Window(window, queue.concurrency, queue.is_remote)
+        self._input: Any = None  # opened at first use, which shows how to read an input that has both forms
+        self._is_async = False
+        self._inputs: list[Any] = [each if isinstance(each, AsyncIterable) else iter(each) for each in inputs]
+        self._used = False
+
+    def _open(self, is_async: bool) -> None:
+        inputs, self._inputs = self._inputs, []
+        self._is_async = is_async and any(isinstance(each, AsyncIterable) for each in inputs)
+        if self._is_async:
+            self._input = _zip_async(inputs) if self._star else aiter(inputs[0])
+        elif all(isinstance(each, Iterable) for each in inputs):
+            self._input = zip(*inputs, strict=False) if self._star else iter(inputs[0])
+        else:
+            raise TypeError(NEEDS_ASYNC)
+
+    def _room(self) -> int:
+        """How many items to read now. A large window is filled only in whole chunks."""
+        size = self._window.size
+        length = max(1, min(size, _core.MAX_WINDOW) // _core.CHUNKS_PER_WINDOW)
+        room = max(0, min(length, size - self._ahead)) if self._reading else 0
+        return room if room == length or size <= _core.EXACT_WINDOW else 0
+
+    def _launch(self, items: list[Any]) -> None:
+        if items:
+            chunk = _core.Chunk(self._fn, items, self._star, self._ready)
+            self._chunks.append(chunk)
+            self._ahead += len(items)
+            if isinstance(self._queue, RemoteBackend):
+                self._queue.submit_chunk(chunk, self._is_high)
+            else:
+                chunk.run_on(self._queue)
+
+    def _read(self) -> None:
+        start = time.monotonic()
+        while count := self._room():
+            items = [None] * count
+            try:
+                self._reading = _core.pull(self._input, items)
+            except Exception as error:
+                self._reading, self._input_error = False, error
+            self._launch(items)
+            if time.monotonic() - start > _core.THREAD_CYCLE / 1e9 and self._has_results():
+                return  # the input is slow, and must not hold them back
+
+    async def _read_async(self) -> None:
+        if not self._is_async:
+            return self._read()
+        while self._room() and not (self._ahead and self._has_results()):
+            try:
+                item = await anext(self._input)
+            except StopAsyncIteration:
+                self._reading = False
+            except Exception as error:
+                self._reading, self._input_error = False, error
+            else:
+                self._launch([item])  # at once, since the next may be long in coming
+
+    def _has_results(self) -> bool:
+        """If not, the event is set when there are."""
+        self._ready.clear()
+        if self._closed or not self._chunks:
+            return True
+        return self._chunks[0].want(True) if self._ordered else any(chunk.want(False) for chunk in self._chunks)
+
+    def _collect(self, asked_at: float) -> bool:
+        """Offer the results that have come. False at the end."""
+        values, count = [None] * min(self._ahead, _core.MAX_WINDOW), 0  # appending is slow without a GIL
+        for chunk in list(self._chunks):
+            count = chunk.take(values, count, self._ordered)
+            if chunk.is_spent:
+                self._chunks.remove(chunk)
+            elif self._ordered:
+                break
+        del values[count:]
+        self._ahead -= len(values)
+        self._window.record(len(values), asked_at)
+        if self._closed or not (values or self._chunks or self._reading):
+            error, self._input_error = self._input_error, None
+            if error is not None:
+                raise error
+            return False
+        self._offer(values)
+        return True
+
+    def _begin(self) -> float:
+        if not self._consuming.acquire(blocking=False):
+            raise RuntimeError("a map has one consumer at a time")
+        self._used = True
+        return time.monotonic()
+
+    def _refill(self) -> None:
+        asked_at = self._begin()
+        try:
+            if self._inputs:
+                self._open(False)
+            if self._is_async and self._reading:
+                raise TypeError(NEEDS_ASYNC)
+            self._read()
+            if not self._has_results():
+                self._ready.wait_blocking()
+            if not self._collect(asked_at):
+                raise StopIteration
+        except BaseException:
+            self._stop()
+            raise
+        finally:
+            self._consuming.release()
+
+    async def _next_async(self) -> T:
+        asked_at = self._begin()
+        try:
+            if self._inputs:
+                self._open(True)
+            while not (value := self._pop()):
+                await self._read_async()
+                if self._has_results():
+                    self._ready.set()  # and await it anyway, which yields now and then
+                await self._ready.wait()
+                try:
+                    more = self._collect(asked_at)
+                except StopAsyncIteration as error:
+                    raise RuntimeError("map's function or input raised StopAsyncIteration") from error
+                if not more:
+                    raise StopAsyncIteration
+            return value[0]  # type: ignore[no-any-return]
+        except BaseException:
+            self._stop()
+            raise
+        finally:
+            self._consuming.release()
+
+    def _stop(self) -> None:
+        self.close()
+        self._chunks.clear()
+        self._input, self._inputs = None, []
+
+    def close(self) -> None:
+        """Cancel the items that have not been yielded."""
+        self._used, self._closed, self._reading, self._input_error = True, True, False, None
+        for chunk in self._chunks.copy():
+            chunk.cancel()
+        self._offer([])
+        self._ready.set()
+        if self._consuming.acquire(blocking=False):
+            self._chunks.clear()
+            self._consuming.release()
+
+    async def aclose(self) -> None:
+        """The same as close, for contextlib.aclosing."""
+        self.close()
+
+    def __del__(self) -> None:
+        if not self._used:
+            warnings.warn("fastq.map() was never iterated, so it did nothing", RuntimeWarning, stacklevel=2)
+        self.close()
+
+
+@_core.keeps_fast_next
+class SizedMap(Map[T]):
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __bool__(self) -> bool:
+        return True
+
+
+async def _zip_async(inputs: list[Any]) -> AsyncIterator[tuple[Any, ...]]:
+    sources = [aiter(each) if isinstance(each, AsyncIterable) else each for each in inputs]
+    try:
+        while True:
+            row = []
+            for source in sources:
+                row.append(await anext(source) if isinstance(source, AsyncIterator) else next(source))
+            yield tuple(row)
+    except (StopIteration, StopAsyncIteration):
+        return
+
+
+@overload
+def map(
+    fn: Callable[..., Coroutine[Any, Any, T]],
+    *iterables: Input,
+    priority: Priority | None = None,
+    queue: str | None = None,
+    ordered: bool = True,
+    window: int | None = None,
+) -> Map[T]: ...
+@overload
+def map(
+    fn: Callable[..., T],
+    *iterables: Input,
+    priority: Priority | None = None,
+    queue: str | None = None,
+    ordered: bool = True,
+    window: int | None = None,
+) -> Map[T]: ...
+def map(
+    fn: Callable[..., Any],
+    *iterables: Input,
+    priority: Priority | None = None,
+    queue: str | None = None,
+    ordered: bool = True,
+    window: int | None = None,
+) -> Map[Any]:
+    """Like the built-in, on a queue's workers, never more than `window` items ahead of the consumer."""
+    if not callable(fn):
+        raise TypeError(f"map() needs a callable, not {type(fn).__name__}")
+    if not iterables:
+        raise TypeError("map() needs at least one iterable")
+    if window is not None:
+        check_count("window", window, 1)
+    target = _core.current_runtime()._find_queue(priority, queue)
+    try:
+        length = min(builtins.map(len, iterables))  # type: ignore[arg-type]
+    except (TypeError, OverflowError):
+        return Map(fn, iterables, target, priority is HIGH, ordered, window)
+    result: SizedMap[Any] = SizedMap(fn, iterables, target, priority is HIGH, ordered, window)
+    result.length = length
+    return result

@@ -1,0 +1,1 @@
+"""Queues whose work runs on something other than fastq's workers."""

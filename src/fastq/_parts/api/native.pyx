@@ -1,0 +1,162 @@
+# C functions as tasks.
+#
+# A worker takes, runs and finishes one without the GIL. What needs Python (the Failure, unpinning the data,
+# waking tasks and callbacks, and the queue's reference) is deferred to the timer driver
+# or left to a joiner who is there first.
+cimport cython
+from cpython.buffer cimport Py_buffer
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint32_t
+
+cimport fastq._parts.platform.atomics as atomics
+cimport fastq._parts.platform.capi as capi
+cimport fastq._parts.platform.os as os
+cimport fastq._parts.sched.idle as idle
+cimport fastq._parts.sched.run_queue as run_queue
+cimport fastq._parts.sched.worker_loop as worker_loop
+cimport fastq._parts.task.state as state
+cimport fastq._parts.tuning as tuning
+cimport fastq._parts.util.parker as parker
+from fastq._parts.platform.atomics cimport word
+from fastq._parts.sched.worker_loop cimport Worker
+
+from fastq._errors import NativeError
+
+cdef extern from "Python.h":
+    Py_buffer* PyMemoryView_GET_BUFFER(object)
+
+ctypedef int (*Call)(void*) noexcept nogil
+ctypedef int (*RangeCall)(int64_t, int64_t, void*) noexcept nogil
+
+cdef enum:
+    NO_RANGE = -1
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class NativeTask(Task):
+    """Its work is the function's owner, and args[0] the memoryview that pins its data."""
+
+    cdef void* function
+    cdef void* data
+    cdef word size
+    cdef word cursor           # the first index that nobody has claimed
+    cdef word participants     # workers in it, and extra entries; the last to leave finishes it
+    cdef word code             # the first that was not 0
+    cdef void* joiner_parker   # of a thread that joins it
+    cdef ThreadLocal joiner    # keeps that alive
+    cdef bint needs_finalize   # set before it is DONE, if a worker finishes it
+    cdef uint32_t final_state  # for complete; 0 if it was cancelled before its entry came up
+    cdef int64_t began, ended, thread
+    cdef Deferred completion
+
+    cdef void run_nogil(self, Worker* worker, word entry) noexcept nogil:
+        cdef state.Next action
+        if not entry & run_queue.EXTRA_ENTRY:
+            action = state.pop(&self.state)
+            if action == state.RELEASE:
+                defer(&self.completion, False)
+            if action != state.START:
+                return
+            worker_loop.count_if_stolen(worker)
+            self.began = trace_start()
+            self.thread = os.thread_id() if self.began else 0
+        if self.size == NO_RANGE:
+            self.code = (<Call>self.function)(self.data)
+        elif not run_pieces(self, worker):
+            return
+        if atomics.add(&self.participants, -1) == 1:
+            finish_native(self, worker)
+
+    cdef void finalize(self) noexcept:
+        outcome = None
+        if has(self, state.FAILED):
+            outcome = new_failure(NativeError(self.code), self.label)
+        with cython.critical_section(self):
+            if self.needs_finalize:
+                self.needs_finalize = False
+                if outcome is not None:
+                    capi.PyObject_GC_Track(<void*>self)
+                outcome, self.work = self.work, outcome
+                drop_inputs(self)
+                release_capacity(self)
+            elif outcome is not None:
+                (<Failure>outcome).seen = True  # another thread's is the one that counts
+
+    cdef void wake_directly(self, ThreadLocal joiner) noexcept:
+        """Spare one blocked thread the wait for the timer driver."""
+        cdef void* nobody = NULL
+        if atomics.cas_pointer(&self.joiner_parker, &nobody, &joiner.parker):
+            self.joiner = joiner
+
+
+cdef inline bint is_halted(NativeTask task) noexcept nogil:
+    return atomics.load(&task.code) or has(task, state.CANCEL)
+
+
+cdef bint run_pieces(NativeTask task, Worker* worker) noexcept nogil:
+    """Claim and run pieces of the range. False if the worker has left for other work, and pushed an entry in its place."""
+    cdef word extra = <word><void*>task | run_queue.NOGIL_ENTRY | run_queue.EXTRA_ENTRY
+    cdef word workers = worker.local.queue.worker_count
+    cdef word length, code, nothing = 0, piece = 1
+    cdef word start = atomics.load(&task.cursor)
+    cdef int64_t elapsed, now = os.now()
+    if task.size - start > 1 and atomics.load(&task.participants) < workers and not is_halted(task):
+        atomics.add(&task.participants, 1)
+        if not idle.push(worker.local.queue, worker.local, extra, True, False):
+            atomics.add(&task.participants, -1)
+    while start < task.size and not is_halted(task):
+        length = max(1, min(piece, (task.size - start) // (2 * workers)))  # small at the end, so all end together
+        if not atomics.cas(&task.cursor, &start, start + length):
+            continue
+        code = (<RangeCall>task.function)(start, start + length, task.data)
+        if code:
+            atomics.cas(&task.code, &nothing, code)
+        elapsed = os.now() - now
+        now += elapsed
+        # The next piece is sized to take NATIVE_PIECE at this rate, but grows at most fourfold.
+        piece = <word>min(4.0 * length, <double>length * tuning.NATIVE_PIECE / (elapsed + 1) + 1, 1e18)
+        if worker_loop.is_wanted_elsewhere(worker) and idle.push(worker.local.queue, worker.local, extra, True, False):
+            return False
+        start = atomics.load(&task.cursor)
+    return True
+
+
+cdef void finish_native(NativeTask task, Worker* worker) noexcept nogil:
+    cdef uint32_t how = state.FAILED if task.code else state.CANCELLED if task.cursor < task.size else 0
+    task.ended = os.now() if task.began else 0
+    task.needs_finalize = True
+    count_outcome(task, worker, how)
+    task.final_state = state.finish(&task.state, how) | how
+    cdef void* joiner = atomics.load_pointer(&task.joiner_parker)
+    if joiner != NULL:
+        parker.unpark(<parker.Parker*>joiner)
+    defer(&task.completion, task.final_state & state.WAITED and joiner == NULL)
+
+
+cdef void complete_native(void* address) noexcept:
+    cdef NativeTask task = <NativeTask>address
+    if task.final_state:
+        task.finalize()
+        if task.began:
+            record_step(task, task.began, task.ended, task.thread)
+    complete(task, task.final_state, True, BACK)
+
+
+def spawn_native(size_t address, size, view, owner, str name, priority, queue):
+    """size is None for a single call. view is a contiguous memoryview or None."""
+    cdef ThreadLocal tls = thread_local()
+    cdef NativeTask task = NativeTask.__new__(NativeTask)
+    untrack(task)
+    task.kind = NOGIL_WORK
+    set_work(task, tls, <PyObject*>owner)
+    task.label, task.participants = name, 1
+    task.function = <void*>address
+    task.completion = Deferred(NULL, <void*>task, complete_native)
+    task.size = NO_RANGE if size is None else size
+    if view is not None:
+        task.data = PyMemoryView_GET_BUFFER(view).buf
+        task.args[0] = new_reference(memoryview(view))
+        capi.disown(task.args[0])
+    launch(task, <RuntimeQueue>route(<RuntimeCore>runtime_for(tls), tls, priority, queue), tls, LIFO, NULL)
+    return task

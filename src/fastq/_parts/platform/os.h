@@ -1,0 +1,43 @@
+/* Every call to the operating system that the core makes. A port is a second version of this file. */
+#pragma once
+#ifndef __linux__
+#error "fastq runs on Linux; to port it, rewrite os.h"
+#endif
+#include <linux/futex.h>
+#include <sched.h>
+#include <stdint.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "compiler.h"
+
+/* Nanoseconds on the clock of time.monotonic(). */
+static inline int64_t fq_now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
+}
+
+/* Sleeps while *word == expected, at most until deadline. May return early. */
+static inline void fq_futex_wait(uint32_t *word, uint32_t expected, int64_t deadline) {
+    struct timespec t = {deadline / 1000000000, deadline % 1000000000};
+    syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected, deadline == INT64_MAX ? NULL : &t, NULL,
+            FUTEX_BITSET_MATCH_ANY);
+}
+
+static inline void fq_futex_wake(uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0); }
+
+/* For less than a second. */
+static inline void fq_sleep(int64_t nanoseconds) {
+    struct timespec t = {0, nanoseconds};
+    nanosleep(&t, NULL);
+}
+
+static inline void fq_yield(void) { sched_yield(); }
+
+static inline int64_t fq_thread_id(void) { return syscall(SYS_gettid); }
+
+/* Lowers the priority of the calling thread alone. */
+static inline void fq_lower_priority(int by) { setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + by); }

@@ -1,0 +1,105 @@
+# Every tuning constant, with its reason. None of them changes what a program computes. Times are nanoseconds.
+# docs/performance.md shows what each heuristic gains.
+
+# Spinning
+cdef enum:
+    SPIN = 60_000              # about what parking and being woken costs, so a longer spin cannot pay
+    SPIN_BEFORE_YIELD = 5_000  # a thread on another CPU mostly answers within this; after it, it may be queued on ours
+
+# Run queues. The intervals count takes, and are primes so that they do not fall into step with a workload.
+cdef enum:
+    MAX_FETCH = 32           # entries moved at once, and steps between looks at the clock: some 10 µs of tiny tasks
+    INJECTOR_INTERVAL = 61   # work from outside and the FIFO deque go ahead of the LIFO deque; as in Go and tokio
+    STEAL_INTERVAL = 127     # another worker's entry goes first, in case that worker is stuck in a long call
+    OLDEST_INTERVAL = 16381  # the oldest in the LIFO deque goes first; rare, since it widens a depth-first walk
+    MAX_LIFO_POLLS = 32      # two tasks that keep waking each other then go to the back
+
+# Time slices
+cdef enum:
+    TIME_SLICE = 500_000       # a tenth of CPython's switch interval, and ten times what a handoff costs
+    MIN_CHECK_PERIOD = 20_000  # reading the clock more often than this shows in the time of tiny tasks
+    MAX_CHECK_PERIOD = 80_000  # reading it less often would overrun the slice by much
+    AWAIT_BUDGET = 128         # awaits that may be ready at once before a task yields anyway; as in tokio
+
+# With the GIL on
+cdef enum:
+    SLICE_EXTENSION = 1_500_000       # for a thread that only joins the next task; four times fewer handoffs
+    WAKE_LATENCY = 200_000            # enough for a parked thread to wake and take the GIL
+    BRIEF_RELEASE = 15_000            # free for longer, the GIL was not released just for a system call
+    SLOW_RELEASE = 400                # releasing the GIL takes some 50 ns, and over 1 µs if that wakes a waiter
+    HANDOFF_TIMEOUT = 1_000_000       # so a worker keeps a third of the time beside a thread that never lets go
+    HIGH_HANDOFF_TIMEOUT = 5_000_000  # CPython's switch interval, after which it would force a switch anyway
+    FREE_GIL = 3_000                  # free for longer, the GIL is not just passing between two threads
+    GIL_PARK = 1_000_000              # how late a second worker may notice that tasks have begun to release the GIL
+    STALL = 3_000_000                 # longer than an extended slice, so a queue with no step for this long is stuck
+
+# With the GIL off
+cdef enum:
+    QUICK_FETCH = 3_000       # a task shorter than this costs less than the cache misses of fetching it
+    QUICK_FETCHES = 4         # in a row, so that one short task among long ones does not count
+    BACKOFF_MAX_BACKLOG = 16  # with more entries waiting, a worker reads other cache lines than the pusher writes
+    BACKOFF_DELAY = 30_000    # lets about a hundred spawns build up
+    BACKOFF_PARK = 200_000    # the longest that an entry waits if the workers who were left to it get stuck
+    CONFLICTS = 16            # enough to average over
+    CONFLICT_PERIOD = 1_500   # on average; conflicts that come faster cost more than the work between them
+
+# A thread that joins a backlog's tasks one by one
+cdef enum:
+    JOIN_BACKOFF = 1_000_000              # makes its wakes cost the workers about 1% of a CPU
+    JOIN_BACKOFF_MAX_TAKEN = 8            # entries taken between two joins; with more, it is not woken for each
+    JOIN_BACKOFF_MIN_BACKLOG = 8_000_000  # of work, so that the sleep is small beside what is left
+
+# Event loops
+cdef enum:
+    MAX_SKIPPED_SPINS = 256   # after spins in vain; keeps their cost under 1 µs an await
+    MAX_BRIEF_GATHER = 8      # with more items left, a gather seldom ends within a spin
+    MAX_LOOP_TURN = 50_000    # for which a wake queue may keep its loop from other work by spinning
+    MAX_WAKES_PER_TURN = 128  # so that a flood of wakes or spawns does not keep a loop from its sockets
+
+# Threads that wait for what no wake announces
+cdef enum:
+    SIGNAL_INTERVAL = 40_000_000     # a signal that the OS gives to another thread does not wake the main one
+    DEADLOCK_INTERVAL = 500_000_000  # long enough for a spare thread to start
+    DEADLOCK_CHECKS = 10             # in a row, for a wait that might yet be ended from outside
+    KEEP_ALIVE = 1_000_000_000       # of an idle spare; starting one again costs a ten-thousandth of this
+    DRIVER_KEEP_ALIVE = 100_000_000  # of the timer driver, with no runtime or timer left
+    THREAD_RETRY = 20_000_000        # after a thread has failed to start
+    DEFER_DELAY = 1_000_000          # for work that nobody waits for, so that one wake of the driver serves much of it
+    MEMORY_RETRY = 1_000_000         # after a wake has found no memory for its entry
+
+# Sizes
+cdef enum:
+    SHARDS = 64                # of the task registry and the timers: one a thread, on all but the largest machines
+    MAX_INLINE_DEPTH = 64      # tasks that run inside one another's joins; far below what a C stack holds
+    MAX_DROP_DEPTH = 50        # of CancelOnDrop handles that free one another; as CPython's trashcan
+    MIN_CHANNEL_BUFFER = 8     # one cache line
+    KEPT_CHANNEL_BUFFER = 1024  # a larger one is given back when it empties
+    NATIVE_PIECE = 100_000     # how long HIGH may wait behind parallel_for; far above the cost of claiming a piece
+
+# The Python layer imports these from the extension.
+cpdef enum:
+    # Without a GIL, an object that one thread made and another dropped is freed only when its maker next runs Python.
+    # So an idle thread wakes after this long, then after twice as long, and so on.
+    FIRST_REFCOUNT_MERGE = 10_000_000
+    MAX_SPARES = 256                  # threads that stand in for a group's blocked workers; as in Java's ForkJoinPool
+    SHUTDOWN_RECHECK = 50_000_000     # what shutdown must wait for can change, as when a task is detached
+    SNAPSHOT_COST = 2_000             # for each task; the rechecks slow down so as not to fill the time
+    MAX_CANCEL_ROUNDS = 4             # of clean-up that spawns more work, before new tasks are cancelled at once
+    INTERRUPT_GRACE = 50_000_000      # for which Ctrl-C waits for what it has cancelled: too short for a person to notice
+
+    # map
+    MAX_WINDOW = 4096                 # items; beyond this, hand-over no longer shows even for a trivial function
+    MAX_STRAGGLER_WINDOW = 64         # items a worker, where the window grows behind a slow item
+    EXACT_WINDOW = 256                # up to this a window is kept full, since it may be meant as a number of requests
+    CHUNKS_PER_WINDOW = 4             # enough that workers never wait for the consumer to read more input
+    THREAD_CYCLE = 1_000_000          # a window that goes round faster than this is mostly hand-over
+    REMOTE_CYCLE = 250_000_000        # room for a few batches a worker
+    REMOTE_GROWTH = 64                # of a window at once, since each size on the way costs several round trips
+
+    # Process and executor queues
+    BATCH_TIME = 30_000_000           # of work: hides a process pool's overhead, and is short for HIGH and Ctrl-C
+    MAX_BATCH_TIME = 200_000_000      # for executors with more overhead
+    BATCH_OVERHEADS = 10              # a batch takes this many times the executor's overhead, so a tenth is lost
+    MAX_BATCH_CALLS = 4096            # bounds the memory of a batch of trivial calls
+    MAX_CALL_KINDS = 1024             # whose timings are remembered
+    POOL_CHECK_INTERVAL = 500_000_000  # how long a worker process that died in the middle of a reply goes unnoticed

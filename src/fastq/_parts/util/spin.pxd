@@ -1,0 +1,92 @@
+# Spinning, and spin locks.
+from libc.stdint cimport int64_t, uint8_t
+
+cimport fastq._parts.platform.atomics as atomics
+cimport fastq._parts.platform.capi as capi
+cimport fastq._parts.platform.os as os
+cimport fastq._parts.tuning as tuning
+from fastq._parts.platform.atomics cimport word
+
+ctypedef bint (*Condition)(void* argument) noexcept nogil
+ctypedef uint8_t Lock
+
+
+cdef inline bint until(Condition holds, void* argument, int64_t length) noexcept nogil:
+    """Spin until holds(argument), for at most length nanoseconds. Returns whether it holds. Every spin is this one."""
+    cdef int64_t start, elapsed = 0
+    if holds(argument):
+        return True
+    start = os.now()
+    while elapsed < length:
+        if elapsed > tuning.SPIN_BEFORE_YIELD:
+            os.yield_cpu()  # the thread that we wait for may be queued on this CPU
+        else:
+            os.spin_hint()
+        if holds(argument):
+            return True
+        elapsed = os.now() - start
+    return False
+
+
+cdef inline void wait(Condition holds, void* argument) noexcept nogil:
+    """Wait for a thread that is a few instructions from done, unless the OS has preempted it."""
+    while not until(holds, argument, tuning.SPIN):
+        os.sleep(tuning.SPIN)  # yielding alone would never let a niced thread finish
+
+
+cdef inline bint is_nonzero(void* address) noexcept nogil:
+    """A Condition on a word or pointer. It sees all that was written before the word was."""
+    return atomics.load_acquire(<word*>address) != 0
+
+
+cdef inline bint is_unlocked(void* lock_word) noexcept nogil:
+    return not atomics.load8_relaxed(<Lock*>lock_word)
+
+
+cdef inline void lock(Lock* lock_word) noexcept nogil:
+    while atomics.swap8(lock_word, 1):
+        wait(is_unlocked, lock_word)
+
+
+cdef inline void unlock(Lock* lock_word) noexcept nogil:
+    atomics.store8_release(lock_word, 0)  # pairs with the swap in lock
+
+
+# An object lock is for state that only attached threads use, so a build with a GIL leaves it out. While you hold one,
+# run no Python code, allocate no object and drop no last reference. Then no thread switch, collection or fork can find
+# it held.
+cdef inline void lock_object(Lock* lock_word) noexcept:
+    if capi.FREE_THREADED:
+        lock(lock_word)
+
+
+cdef inline void unlock_object(Lock* lock_word) noexcept:
+    if capi.FREE_THREADED:
+        unlock(lock_word)
+
+
+cdef inline word add_attached(word* counter, word change) noexcept:
+    """An add that is atomic among attached threads. Returns the old value."""
+    if capi.FREE_THREADED:
+        return atomics.add(counter, change)
+    counter[0] += change
+    return counter[0] - change
+
+
+cdef inline uint8_t swap_attached(uint8_t* flag, uint8_t value) noexcept:
+    """A swap that is atomic among attached threads."""
+    if capi.FREE_THREADED:
+        return atomics.swap8(flag, value)
+    flag[0], value = value, flag[0]
+    return value
+
+
+cdef inline bint fill_attached(void** slot, void* value) noexcept:
+    """Set a slot if it is NULL, atomically among attached threads."""
+    cdef void* empty = NULL
+    if capi.FREE_THREADED:
+        return atomics.cas_pointer(slot, &empty, value)
+    if slot[0] != NULL:
+        return False
+    slot[0] = value
+    return True

@@ -1,0 +1,68 @@
+"""Everything in the Python layer that depends on the operating system."""
+
+import contextlib
+import math
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+
+FREE_THREADED = "t" in sys.abiflags  # the build, in which the GIL may still be turned on
+INT64_C_TYPES = frozenset({"long", "long long", "PY_LONG_LONG", "Py_ssize_t", "ssize_t"})
+
+_PR_SET_PDEATHSIG = 1
+
+
+def after_fork_in_child(callback: Callable[[], object]) -> None:
+    os.register_at_fork(after_in_child=callback)
+
+
+def block_interrupts(blocked: bool) -> None:
+    """Hold back Ctrl-C from this thread and from what it starts, or let it through again."""
+    signal.pthread_sigmask(signal.SIG_BLOCK if blocked else signal.SIG_UNBLOCK, {signal.SIGINT})
+
+
+def kill(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def die_with_parent(parent: int) -> None:
+    """End this process when the thread that started it ends, even in the middle of a call that holds the GIL."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:  # it has ended already
+        os._exit(1)
+
+
+def allowed_cpus() -> int:
+    """How many CPUs this process may run on."""
+    return len(os.sched_getaffinity(0))
+
+
+def usable_cpus(root: str | os.PathLike[str] = "/") -> int:
+    """allowed_cpus, or the tightest cgroup quota if that is less."""
+    return min([allowed_cpus(), *_quotas(root)])
+
+
+def _quotas(root: str | os.PathLike[str]) -> Iterator[int]:
+    groups = {"/"}
+    with contextlib.suppress(OSError):
+        for line in _read(f"{root}/proc/self/cgroup").splitlines():
+            _, controllers, group = line.split(":", 2)
+            while group not in groups and (not controllers or "cpu" in controllers.split(",")):
+                groups.add(group)
+                group = os.path.dirname(group)
+    for group in groups:
+        v2, v1 = f"{root}/sys/fs/cgroup{group}", f"{root}/sys/fs/cgroup/cpu{group}"
+        for paths in [f"{v2}/cpu.max"], [f"{v1}/cpu.cfs_quota_us", f"{v1}/cpu.cfs_period_us"]:
+            with contextlib.suppress(OSError, ValueError):  # absent, empty or "max"
+                quota, period = (int(field) for path in paths for field in _read(path).split())
+                if quota > 0 and period > 0:
+                    yield math.ceil(quota / period)
+
+
+def _read(path: str) -> str:
+    with open(path, errors="surrogateescape") as file:  # pathlib is slow to import
+        return file.read()

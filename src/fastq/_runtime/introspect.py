@@ -1,0 +1,52 @@
+"""stats and dump."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import CodeType
+
+from fastq import _core
+
+
+@dataclass(frozen=True)
+class QueueStats:
+    """One queue's counts. `stolen` is the steps of its tasks that other queues' workers ran."""
+
+    workers: int
+    queued: int
+    running: int
+    completed: int
+    failed: int
+    cancelled: int
+    stolen: int
+
+
+def stats(runtime: _core.RuntimeCore) -> dict[str, QueueStats]:
+    queues = runtime._queues or {}
+    return {name: QueueStats(queue.workers, *_core.count_tasks(queue)) for name, queue in queues.items()}
+
+
+def dump(runtime: _core.RuntimeCore) -> str:
+    return describe(_core.unfinished(runtime))
+
+
+def describe(tasks: Sequence[_core.JoinHandle], most: int | None = None) -> str:
+    lines = [_line(task) for task in tasks[:most]]
+    if len(tasks) > len(lines):
+        lines.append(f"and {len(tasks) - len(lines)} more")
+    return "\n".join(lines)
+
+
+def _line(task: _core.JoinHandle) -> str:
+    name, queue, state, place = _core.describe(task, _locate)
+    where = f" at {place[0].co_filename}:{place[1]} in {place[0].co_qualname}" if place else ""
+    return f"{name!r} on {queue!r}: {state}{where}"
+
+
+def _locate(coroutine: object) -> tuple[CodeType, int] | None:
+    """The innermost line of a suspended coroutine that is not fastq's or asyncio's own."""
+    place = None
+    while frame := getattr(coroutine, "cr_frame", None) or getattr(coroutine, "gi_frame", None):
+        if not frame.f_globals.get("__name__", "").startswith(("fastq._", "asyncio.")) or place is None:
+            place = frame.f_code, frame.f_lineno
+        coroutine = getattr(coroutine, "cr_await", None) or getattr(coroutine, "gi_yieldfrom", None)
+    return place

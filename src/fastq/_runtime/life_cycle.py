@@ -1,0 +1,176 @@
+"""How a runtime starts, and the order in which it stops."""
+
+import contextlib
+import logging
+import threading
+
+from fastq import _core
+from fastq._core import Phase
+from fastq._errors import log_error
+from fastq._runtime import exit, introspect
+from fastq._runtime.generators import Generators
+from fastq._runtime.workers import WorkerGroup, until_recheck
+
+WARN_AFTER = 5.0  # seconds after which shutdown logs what it waits for, as the API promises
+
+
+class BaseRuntime(_core.RuntimeCore):
+    """The life cycle that Runtime shares with an Executor's private pool."""
+
+    def __init__(self) -> None:
+        exit.check_not_over()
+        self._lock = threading.RLock()
+        self._groups: list[WorkerGroup] = []
+        self._generators = Generators(self)
+
+    def _build(self) -> None:
+        """Make the queues and the worker groups, and call _open."""
+        raise NotImplementedError
+
+    def _on_close(self) -> None:
+        """Called once it refuses spawns from outside, and maybe again later."""
+
+    def shutdown(self, cancel: bool = False, timeout: float | None = None) -> None:
+        """Refuse spawns from outside, wait for the work, cancel what is in the background, and join the threads."""
+        if self._owns_this_thread():
+            raise RuntimeError("a Runtime cannot be shut down by one of its own tasks, for which it would wait")
+        shutdown = _Shutdown(self, timeout)
+        try:
+            shutdown.run(cancel)
+        finally:
+            if self._phase >= Phase.CLOSED:
+                self._on_close()
+        exit.running.discard(self)
+
+    def _start(self) -> None:
+        if self._phase != Phase.NEW:
+            return
+        try:
+            with self._lock:
+                if self._phase != Phase.NEW:
+                    return
+                exit.register(self)
+                self._build()
+                for group in self._groups:
+                    group.start()
+            for group in self._groups:
+                group.await_initializers()
+        except BaseException:
+            self.shutdown()
+            raise
+
+    def _advance(self, phase: int) -> None:
+        with self._lock:
+            self._phase = max(self._phase, phase)
+
+    def _backends(self) -> list[_core.Backend]:
+        return [queue for queue in (self._queues or {}).values() if isinstance(queue, _core.Backend)]
+
+    def _drain(self) -> bool:
+        """Wait for the work that there is now, and still take more. False if there was none."""
+        self._advance(Phase.DRAINING)
+        return _Shutdown(self, None).finish_foreground()
+
+    def _cancel_all(self) -> None:
+        _core.cancel_together(_core.unfinished(self), let_start=False)
+
+    def _retire(self) -> None:
+        """Finish the work and stop, without keeping the caller."""
+
+        def finish() -> None:
+            self._drain()
+            self.shutdown()
+
+        with contextlib.suppress(RuntimeError):  # no thread can start, so it stops at exit
+            _core.start_thread("fastq-retiring", finish)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._groups, self._generators = [], Generators(self)
+        closed = self._phase > Phase.DRAINING
+        self._open(None, None, None)
+        self._phase = Phase.STOPPED if closed else Phase.NEW
+
+
+class _Shutdown:
+    """One attempt to stop a runtime. After a TimeoutError, another can go on from where it got to."""
+
+    def __init__(self, runtime: BaseRuntime, timeout: float | None) -> None:
+        self.runtime, self.timeout = runtime, timeout
+        self.deadline, self.warn_at = _core.Deadline(timeout), _core.Deadline(WARN_AFTER)
+
+    def run(self, cancel: bool) -> None:
+        runtime = self.runtime
+        with runtime._lock:
+            if runtime._phase == Phase.DRAINING:
+                runtime._phase = Phase.CLOSED
+                _core.clear_late_flags(runtime)
+            runtime._advance(Phase.CLOSED)
+        try:
+            self.finish_tasks(cancel)
+        except KeyboardInterrupt:
+            runtime._cancel_all()
+            raise
+        self.stop_threads()
+        if not runtime._is_private:  # an Executor's futures are commonly read after its with block
+            _core.report_failures(runtime)
+
+    def finish_foreground(self) -> bool:
+        """False if there was no foreground task to wait for."""
+        waited = False
+        while True:
+            spawns = self.runtime._late_spawns
+            if tasks := _core.foreground(self.runtime):
+                self.wait_a_while(tasks)
+                waited = True
+            elif self.runtime._late_spawns == spawns:
+                return waited
+
+    def finish_tasks(self, cancel: bool) -> None:
+        """Cancelled tasks and closed generators may spawn more as they clean up, so it goes round until none is left."""
+        runtime, rounds = self.runtime, 0
+        while True:
+            if not cancel:
+                self.finish_foreground()
+            runtime._advance(Phase.CANCELLING if rounds < _core.MAX_CANCEL_ROUNDS else Phase.ENDING)
+            rounds += 1
+            spawns = runtime._late_spawns
+            if tasks := _core.unfinished(runtime):
+                while tasks:
+                    _core.cancel_together(tasks, let_start=not cancel)
+                    self.wait_a_while(tasks)
+            elif runtime._late_spawns != spawns:
+                continue
+            elif runtime._generators.close_all():
+                self.finish_foreground()
+            elif runtime._phase == Phase.STOPPED:
+                return
+            else:
+                runtime._advance(Phase.STOPPED)  # and look once more, for a callback that spawned just now
+
+    def wait_a_while(self, tasks: list[_core.JoinHandle]) -> None:
+        """Remove tasks from the list as they end. It returns early, since what must be waited for can change."""
+        if self.deadline.remaining() == 0:
+            raise self.timed_out()
+        _core.wait_for(tasks, until_recheck(self.deadline, len(tasks)))
+        if tasks and self.warn_at.remaining() == 0:
+            self.warn_at = _core.Deadline(None)
+            waiting = [task for task in tasks if not task.done()]
+            log_error("shutdown is waiting for:\n%s", introspect.describe(waiting, most=20), level=logging.WARNING)
+
+    def stop_threads(self) -> None:
+        groups = self.runtime._groups
+        for group in groups:
+            group.stop()
+        for backend in self.runtime._backends():
+            backend.stop(self.deadline)
+        while True:  # a worker that meets a stale entry can ask for a thread of a group that has been joined
+            if not all(group.join(self.deadline) for group in groups):
+                raise self.timed_out()
+            if not any(group.is_serving() for group in groups):
+                break
+        for group in groups:
+            group.unregister()
+
+    def timed_out(self) -> TimeoutError:
+        return TimeoutError(f"the runtime has not stopped after {self.timeout} s")
