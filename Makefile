@@ -19,7 +19,7 @@ test: $(ENV)/has-test $(ENV)/has-fastq
 
 lint: $(ENV)/has-lint
 	$(ENV)/bin/ruff check .
-	$(ENV)/bin/cython-lint $$(find src tests examples bench -name '*.pyx' -o -name '*.pxd')
+	PATH="$(ENV)/bin:$$PATH" cython-lint $$(find src tests examples bench -name '*.pyx' -o -name '*.pxd')
 	$(ENV)/bin/mypy
 	PYTHONPATH=src $(ENV)/bin/lint-imports --no-cache
 	$(PY) tools/check_layers.py

@@ -44,9 +44,8 @@ def main() -> str | None:
     problems = [each for path in PARTS.rglob("*.p[xy][dx]") for each in check_imports(path)]
     if included != sorted(included, key=layer_of):
         problems.append("_core.pyx includes the layers out of order")
-    problems += [
-        f"_core.pyx leaves out {path}" for path in PARTS.rglob("*.pyx") if path.relative_to(PARTS).as_posix() not in included
-    ]
+    present = {path.relative_to(PARTS).as_posix() for path in PARTS.rglob("*.pyx")}
+    problems += [f"_core.pyx leaves out {part}" for part in present - set(included)]
     tops = sorted({layer_of(part) for part in included})[1:-1]  # the first has no code, and the build checks the last
     with ThreadPoolExecutor() as pool:
         for found in pool.map(lambda top: translate(directives, [p for p in included if layer_of(p) <= top]), tops):

@@ -3,6 +3,11 @@
 from asyncio import CancelledError
 
 from fastq import native
+from fastq._api.executor import Executor
+from fastq._api.iterators import as_completed, interval
+from fastq._api.map import map
+from fastq._api.runtime import Runtime
+from fastq._api.task_group import TaskGroup
 from fastq._core import (
     CancelOnDrop,
     Channel,
@@ -30,13 +35,8 @@ from fastq._core import (
     yield_now,
 )
 from fastq._errors import ChannelClosed, ChannelEmpty, ChannelFull, QueueFull, TaskCancelled
-from fastq._api.executor import Executor
-from fastq._api.task_group import TaskGroup
-from fastq._runtime.introspect import QueueStats
-from fastq._api.iterators import as_completed, interval
-from fastq._api.map import map
 from fastq._runtime.config import ExecutorQueue, LoopQueue, ProcessQueue, Queue
-from fastq._api.runtime import Runtime
+from fastq._runtime.introspect import QueueStats
 from fastq._runtime.trace import trace
 from fastq._values import HIGH, LOW, PENDING, Err, Ok, Pending, Priority
 

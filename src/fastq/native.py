@@ -13,7 +13,7 @@ from fastq._values import Priority
 
 __all__ = ["NativeError", "parallel_for", "spawn"]
 
-require_internal(all(hasattr(ctypes, name) for name in ("_CFuncPtr", "_FUNCFLAG_PYTHONAPI", "_Pointer")), "ctypes' types")
+require_internal({"_CFuncPtr", "_FUNCFLAG_PYTHONAPI", "_Pointer"} <= vars(ctypes).keys(), "ctypes' types")
 
 _CALL = "int (pointer)"
 _RANGE = "int (int64, int64, pointer)"

@@ -12,9 +12,18 @@ from fastq._backends.process import ProcessBackend
 from fastq._backends.remote import ExecutorBackend
 from fastq._core import Phase
 from fastq._runtime import introspect
-from fastq._runtime.workers import build
-from fastq._runtime.config import AnyQueue, ExecutorQueue, LoopQueue, ProcessQueue, Queue, check_count, is_ordinary, lay_out
+from fastq._runtime.config import (
+    AnyQueue,
+    ExecutorQueue,
+    LoopQueue,
+    ProcessQueue,
+    Queue,
+    check_count,
+    is_ordinary,
+    lay_out,
+)
 from fastq._runtime.life_cycle import BaseRuntime
+from fastq._runtime.workers import build
 from fastq._values import Priority
 
 

@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextvars import Context
 from typing import Any
 
-from fastq._core import Backend, Deadline, RuntimeCore, Task, WakeQueue, is_tracing
 from fastq._backends.thread import FIRST_REFCOUNT_MERGE, BackendThread, stop_all
+from fastq._core import Backend, Deadline, RuntimeCore, Task, WakeQueue, is_tracing
 from fastq._errors import log_error
 
 LoopFactory = Callable[[], asyncio.AbstractEventLoop]

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fastq import _core
-from fastq._core import Chunk, Backend, Task
-from fastq._backends.wire import Outcome, CallGroup
+from fastq._backends.wire import CallGroup, Outcome
+from fastq._core import Backend, Chunk, Task
 from fastq._errors import TaskCancelled
 
 
@@ -162,7 +162,7 @@ class PendingQueue:
 
 
 def deliver(backend: Backend, assignment: Assignment, outcome: Outcome) -> None:
-    """Pass on the outcome of a call group, and empty it: a traceback, or an executor's idle thread, may keep it alive."""
+    """Pass on a call group's outcome, and empty it: a traceback, or an executor's idle thread, may keep it alive."""
     values, errors = outcome.values, outcome.errors
     if (pending := assignment.pending) is None:
         for index, task in enumerate(assignment.tasks):

@@ -11,10 +11,10 @@ from functools import cache
 from typing import Any
 
 from fastq import _platform
-from fastq._runtime import exit
-from fastq._core import RuntimeCore
 from fastq._backends.remote import RemoteBackend
 from fastq._backends.wire import Batch
+from fastq._core import RuntimeCore
+from fastq._runtime import exit
 
 
 class ProcessBackend(RemoteBackend):

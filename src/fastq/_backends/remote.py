@@ -10,11 +10,11 @@ from concurrent.futures import Executor, Future
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from fastq._backends.pending import Assignment, BatchSizes, PendingChunk, PendingQueue, deliver
+from fastq._backends.thread import FIRST_REFCOUNT_MERGE, BackendThread, stop_all
+from fastq._backends.wire import Batch, Outcome, open_reply
 from fastq._core import POOL_CHECK_INTERVAL, Backend, Chunk, Deadline, RuntimeCore, Task, is_tracing, when_done
 from fastq._platform import usable_cpus
-from fastq._backends.pending import PendingQueue, PendingChunk, Assignment, BatchSizes, deliver
-from fastq._backends.wire import Outcome, Batch, open_reply
-from fastq._backends.thread import FIRST_REFCOUNT_MERGE, BackendThread, stop_all
 from fastq._runtime.exit import drain_first
 
 CHECK_INTERVAL = POOL_CHECK_INTERVAL / 1e9

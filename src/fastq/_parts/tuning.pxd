@@ -85,7 +85,7 @@ cpdef enum:
     SHUTDOWN_RECHECK = 50_000_000     # what shutdown must wait for can change, as when a task is detached
     SNAPSHOT_COST = 2_000             # for each task; the rechecks slow down so as not to fill the time
     MAX_CANCEL_ROUNDS = 4             # of clean-up that spawns more work, before new tasks are cancelled at once
-    INTERRUPT_GRACE = 50_000_000      # for which Ctrl-C waits for what it has cancelled: too short for a person to notice
+    INTERRUPT_GRACE = 50_000_000      # for which Ctrl-C waits for what it cancelled: too short for a person to notice
 
     # map
     MAX_WINDOW = 4096                 # items; beyond this, hand-over no longer shows even for a trivial function

@@ -127,7 +127,7 @@ class _Shutdown:
                 return waited
 
     def finish_tasks(self, cancel: bool) -> None:
-        """Cancelled tasks and closed generators may spawn more as they clean up, so it goes round until none is left."""
+        """Cancelled tasks and closed generators may spawn as they clean up, so it goes round until none is left."""
         runtime, rounds = self.runtime, 0
         while True:
             if not cancel:

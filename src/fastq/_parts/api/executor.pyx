@@ -98,7 +98,7 @@ cdef class ExecutorCore:
 
 
 def keep_initializer_context():
-    """Call on a pool's thread, after its initializer. Each future that runs there starts from a copy of this context."""
+    """Call on a pool's thread, after its initializer. Each future that runs there gets a copy of this context."""
     pool_thread.context = copy_context()
 
 

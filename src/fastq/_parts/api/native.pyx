@@ -95,7 +95,7 @@ cdef inline bint is_halted(NativeTask task) noexcept nogil:
 
 
 cdef bint run_pieces(NativeTask task, Worker* worker) noexcept nogil:
-    """Claim and run pieces of the range. False if the worker has left for other work, and pushed an entry in its place."""
+    """Claim and run pieces of the range. False if the worker leaves for other work, with an entry in its place."""
     cdef word extra = <word><void*>task | run_queue.NOGIL_ENTRY | run_queue.EXTRA_ENTRY
     cdef word workers = worker.local.queue.worker_count
     cdef word length, code, nothing = 0, piece = 1

@@ -8,7 +8,9 @@ for _type in (Wait, *Wait.__subclasses__()):
     slots.seal(_type)
 slots.set_await_slots(Yield, <void*>yield_next, <void*>yield_send)
 
-for _type in (BaseTask, JoinHandle, Task, NativeTask, CancelOnDrop, Runnable, Waker, LoopWaker, Callback, Timeout, Failure):
+for _type in (
+    BaseTask, JoinHandle, Task, NativeTask, CancelOnDrop, Runnable, Waker, LoopWaker, Callback, Timeout, Failure
+):
     slots.seal(_type)
 for _type in (Task, Join, Gather, Sleep, Send, Recv, Acquire, EventWait, NextValue, Child):
     slots.pool(_type)

@@ -108,7 +108,7 @@ cdef class CancelOnDrop:
 
 
 cdef int cancel_dropped(Task task, ThreadLocal tls) except -1:
-    """Cancelling frees the task's arguments, which may hold another such handle. A long chain of them is not recursed."""
+    """Cancelling frees the task's arguments, which may hold another such handle. Past some depth, this loops."""
     tls.dropped.append(task)
     if tls.drop_depth < tuning.MAX_DROP_DEPTH:
         tls.drop_depth += 1

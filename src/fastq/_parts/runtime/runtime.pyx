@@ -51,7 +51,7 @@ cdef class RuntimeQueue(BaseQueue):
         return 0
 
     cdef bint push_new(self, BaseTask task, int where, work) noexcept:
-        """Take a new task's first entry. False if memory has run out. Only a queue that no workers serve is given work."""
+        """Take a new task's first entry. False if memory has run out. Only a Backend is given the work."""
         return False
 
     cdef int take_capacity(self, bint for_own_task) except -1:

@@ -63,7 +63,7 @@ def cancel_together(list tasks not None, bint let_start):
     """Cancel each once. All are asked before any is woken, so none sees the end of another first.
 
     With let_start, an unstarted task is not cancelled outright. On a thread queue it gets its first step and is
-    cancelled at its first await. On a backend it is left for a later call, and a call that runs elsewhere is left to end.
+    cancelled at its first await. On a backend it is left for a later round. Remote calls are left to end.
     """
     cdef list asked = [], unstarted = []
     cdef BaseTask task

@@ -56,7 +56,9 @@ cdef struct Callbacks:
     void (*while_idle)(Worker*) noexcept nogil            # at intervals that double; may be NULL
 
 
-cdef inline void set_up(Worker* worker, idle.Group* group, LocalQueue* locals, policy.Scheduler* scheduler) noexcept nogil:
+cdef inline void set_up(
+    Worker* worker, idle.Group* group, LocalQueue* locals, policy.Scheduler* scheduler
+) noexcept nogil:
     """Fill in a zeroed worker, and add its zeroed local queues to the group's queues for good."""
     cdef int i
     worker.member.group = group

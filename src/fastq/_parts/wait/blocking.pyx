@@ -75,7 +75,7 @@ cdef void park_thread(ThreadLocal tls, int64_t deadline) noexcept:
 
 
 cdef object park_for(Wait wait, ThreadLocal tls, int64_t deadline):
-    """Park until the wait ends. A worker also wakes now and then to look for a deadlock, and the main thread for signals."""
+    """Park until the wait ends. Now and then a worker wakes to look for a deadlock, and the main thread for signals."""
     cdef bint is_main = tls.worker == NULL and get_ident() == main_thread().ident
     cdef int64_t check_at = os.now() + tuning.DEADLOCK_INTERVAL
     cdef int allowed, failed_checks = 0

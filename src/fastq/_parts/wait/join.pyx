@@ -14,7 +14,7 @@ from types import GenericAlias
 
 
 cdef bint watch(BaseTask task, Waiter* waiter, Wakeable waker, bint in_front) noexcept:
-    """Have waker woken when the task is done. False if it is done already. Callbacks may be slow, so waits go in front."""
+    """Have waker woken when the task is done, or return False if it is. Callbacks may be slow, so waits go in front."""
     spin.lock_object(&task.lock)
     cdef bint in_time = not state.mark(&task.state, state.WAITED) & state.DONE
     if in_time:

@@ -99,7 +99,7 @@ cdef class WakeQueue:
             self.loop.call_soon(self.drain, context=self.context)
         return 0
 
-    cdef void spin(self) noexcept:
+    cdef void spin_for_wake(self) noexcept:
         self.wants_spin = False
         policy.on_wait(&scheduler)
         if atomics.load(&self.length) or not cpus.has_spare(&scheduler.cpus, False):
@@ -127,7 +127,7 @@ cdef class WakeQueue:
         try:
             while True:
                 if self.wants_spin:
-                    self.spin()
+                    self.spin_for_wake()
                 for _ in range(min(atomics.load(&self.length), tuning.MAX_WAKES_PER_TURN)):
                     if (waker := self.pop()) is not None:
                         waker.deliver()
