@@ -164,7 +164,9 @@ cdef class Pool:
         self.scheduler.gil.locked = &self.gil_locked
         self.scheduler.gil.release, self.scheduler.gil.acquire = release_nothing, acquire_nothing
         self.scheduler.cpus.count = 2
-        self.callbacks = worker_loop.Callbacks(do_nothing, run_entry, run_nogil_entry, do_nothing, on_clock, do_nothing)
+        self.callbacks = worker_loop.Callbacks(
+            do_nothing, run_entry, run_nogil_entry, on_clock, do_nothing, do_nothing
+        )
         for i in range(2):
             assert injector.create(&self.queues[i].base.injector)
             self.served[i][0], self.served[i][1] = &self.queues[i].base, &self.queues[1 - i].base
@@ -240,7 +242,7 @@ cdef class Pool:
     def work(self, int index, uint64_t seed):
         cdef Worker* worker = &self.workers[index]
         with nogil:
-            worker.owner, self.seeds[index] = <void*>self, seed
+            worker.user_data, self.seeds[index] = <void*>self, seed
             worker_loop.set_up(worker, &self.groups[index % 2], self.locals[index], &self.scheduler)
             worker_loop.run(worker, &self.callbacks)
 
@@ -300,7 +302,7 @@ cdef class Pool:
 
 
 cdef bint run_entry(Worker* worker, word entry) noexcept nogil:
-    (<Pool>worker.owner).run(worker, <Job*>(entry & ~run_queue.ENTRY_TAGS))
+    (<Pool>worker.user_data).run(worker, <Job*>(entry & ~run_queue.ENTRY_TAGS))
     return True
 
 

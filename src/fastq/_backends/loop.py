@@ -64,12 +64,13 @@ class LoopWorker:
         self._backend = backend
         self._loop_factory = loop_factory
         self._context = Context()  # for the worker's own timer, which would otherwise copy a task's
+        self._start_task = self._start  # bound once, and not for each task
         self._finished = False
         self._merge_timer: asyncio.TimerHandle | None = None
         self._merge_after = 0.0
 
     def post(self, task: Task[Any]) -> None:
-        if not self.wakes.call_soon(self._start, task):
+        if not self.wakes.call_soon(self._start_task, task):
             raise RuntimeError(f"the event loop of queue {self._backend.name!r} is closed")
 
     def cancel(self, task: Task[Any]) -> None:

@@ -31,8 +31,10 @@ class BackendThread:
                 raise RuntimeError("the runtime has been shut down")
             ready = self._ready
             if ready is None or _has_failed(ready):
-                self._ready = ready = Future()
-                _core.start_thread(self._name, partial(self._main, ready), ready.cancel)
+                ready = Future()
+                main = partial(self._main, ready)
+                self._ready = ready  # no signal is handled between this and the start, which always settles it
+                _core.start_thread(self._name, main, ready.cancel)
         ready.result()
 
     def _main(self, ready: Future[threading.Thread]) -> None:

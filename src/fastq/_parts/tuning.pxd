@@ -60,9 +60,11 @@ cdef enum:
 cdef enum:
     SIGNAL_INTERVAL = 40_000_000     # a signal that the OS gives to another thread does not wake the main one
     DEADLOCK_INTERVAL = 500_000_000  # long enough for a spare thread to start
+    BLOCKED_MERGE_INTERVAL = 2_000_000_000  # for any other thread to free what it made and others dropped
     DEADLOCK_CHECKS = 10             # in a row, for a wait that might yet be ended from outside
     KEEP_ALIVE = 1_000_000_000       # of an idle spare; starting one again costs a ten-thousandth of this
     DRIVER_KEEP_ALIVE = 100_000_000  # of the timer driver, with no runtime or timer left
+    TIMER_BACKOFF = 1_000_000        # of the driver while workers fire timers; the most that it can make one late
     THREAD_RETRY = 20_000_000        # after a thread has failed to start
     DEFER_DELAY = 1_000_000          # for work that nobody waits for, so that one wake of the driver serves much of it
     MEMORY_RETRY = 1_000_000         # after a wake has found no memory for its entry

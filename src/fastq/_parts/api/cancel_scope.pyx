@@ -36,7 +36,7 @@ cdef class CancelScope(Wakeable):
         cdef ThreadLocal tls = thread_local()
         cdef Select select = polling_select() if is_async else None
         is_async = is_async and select is None
-        loop = driving_loop(tls) if is_async else None
+        loop = awaiting_loop(tls) if is_async else None
         host = current_asyncio_task(loop) if loop is not None else None
         cdef BaseTask task = <BaseTask>tls.step.task if is_async and loop is None else None
         cdef uint32_t before = host.cancelling() if host is not None else 0

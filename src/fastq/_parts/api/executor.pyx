@@ -23,8 +23,8 @@ cdef class FutureCore(JoinHandle):
     cdef bint has_initializer
 
     cdef void on_start(self) noexcept:
-        if self.has_initializer:
-            context = pool_thread.context
+        context = getattr(pool_thread, "context", None) if self.has_initializer else None
+        if context is not None:
             capi.decref(self.context)
             self.context = new_reference(<object>capi.context_vars(<PyObject*>context)[0])
 

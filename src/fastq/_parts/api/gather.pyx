@@ -65,7 +65,7 @@ cdef class Gather(Wait):
         cdef bint lifo = tls.worker != NULL and tls.step != NULL and count <= deque.room(&tls.worker.local.lifo)
         if lifo:
             parent = <BaseTask>tls.step.task
-            lifo = parent.lifo_polls < tuning.MAX_LIFO_POLLS and parent.flags & HELD
+            lifo = parent.lifo_polls < tuning.MAX_LIFO_POLLS and parent.flags & QUEUE_OWNED
             lifo = lifo and (<RuntimeQueue>parent.shard.queue).is_inherited
         tls.shares_references, shared_references = not lifo, tls.shares_references
         try:

@@ -45,7 +45,7 @@ cdef class NativeTask(Task):
     cdef word code             # the first that was not 0
     cdef void* joiner_parker   # of a thread that joins it
     cdef ThreadLocal joiner    # keeps that alive
-    cdef bint needs_finalize   # set before it is DONE, if a worker finishes it
+    cdef bint needs_outcome   # set before it is DONE, if a worker finishes it
     cdef uint32_t final_state  # for complete; 0 if it was cancelled before its entry came up
     cdef int64_t began, ended, thread
     cdef Deferred completion
@@ -68,13 +68,13 @@ cdef class NativeTask(Task):
         if atomics.add(&self.participants, -1) == 1:
             finish_native(self, worker)
 
-    cdef void finalize(self) noexcept:
+    cdef void make_outcome(self) noexcept:
         outcome = None
         if has(self, state.FAILED):
             outcome = new_failure(NativeError(self.code), self.label)
         with cython.critical_section(self):
-            if self.needs_finalize:
-                self.needs_finalize = False
+            if self.needs_outcome:
+                self.needs_outcome = False
                 if outcome is not None:
                     capi.PyObject_GC_Track(<void*>self)
                 outcome, self.work = self.work, outcome
@@ -125,7 +125,7 @@ cdef bint run_pieces(NativeTask task, Worker* worker) noexcept nogil:
 cdef void finish_native(NativeTask task, Worker* worker) noexcept nogil:
     cdef uint32_t how = state.FAILED if task.code else state.CANCELLED if task.cursor < task.size else 0
     task.ended = os.now() if task.began else 0
-    task.needs_finalize = True
+    task.needs_outcome = True
     count_outcome(task, worker, how)
     task.final_state = state.finish(&task.state, how) | how
     cdef void* joiner = atomics.load_pointer(&task.joiner_parker)
@@ -137,7 +137,7 @@ cdef void finish_native(NativeTask task, Worker* worker) noexcept nogil:
 cdef void complete_native(void* address) noexcept:
     cdef NativeTask task = <NativeTask>address
     if task.final_state:
-        task.finalize()
+        task.make_outcome()
         if task.began:
             record_step(task, task.began, task.ended, task.thread)
     complete(task, task.final_state, True, BACK)

@@ -6,7 +6,7 @@ def after_fork():
     global generation, driver_runs
     cdef ThreadLocal tls = thread_local()
     generation += 1
-    tls.worker = tls.idle_worker = tls.runtime = NULL
+    tls.worker = tls.runtime = NULL
     tls.foreign_task = tls.before_blocking = None
     tls.must_not_block = False
     scheduler.gil.high_waiters = scheduler.cpus.awake = scheduler.cpus.spinning = 0

@@ -5,6 +5,8 @@ from libc.stdint cimport uintptr_t
 cimport fastq._parts.task.state as state
 cimport fastq._parts.util.spin as spin
 
+from math import inf
+
 
 def foreground(RuntimeCore runtime not None):
     """The unfinished tasks that are not in the background.
@@ -86,7 +88,8 @@ def wait_for(list tasks not None, timeout):
     deadline = Deadline(timeout)
     while tasks:
         task = <BaseTask?>tasks[len(tasks) - 1]
-        if not is_done(task) and not block_until_done(task, deadline.remaining()):
+        # It always gives a timeout, so that a worker does not run the tasks itself, last first.
+        if not is_done(task) and not block_until_done(task, inf if timeout is None else deadline.remaining()):
             return False
         tasks.pop()
     return True

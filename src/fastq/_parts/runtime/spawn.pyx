@@ -127,7 +127,7 @@ cdef int launch(BaseTask task, RuntimeQueue queue, ThreadLocal tls, int where, w
         queue.take_capacity(parent != NULL and (<BaseTask>parent).shard.queue is queue)
         task.flags |= COUNTED
     if queue.run_queue != NULL:
-        task.flags |= HELD
+        task.flags |= QUEUE_OWNED
     else:
         work = work_of(task)  # now, since once the task is registered shutdown may cancel it, which drops its work
 
@@ -136,7 +136,7 @@ cdef int launch(BaseTask task, RuntimeQueue queue, ThreadLocal tls, int where, w
     phase = atomics.load(&queue.runtime.phase)
     admitted = admits(queue.runtime, tls, phase) and not (closed != NULL and atomics.load(closed))
     if admitted:
-        if task.flags & HELD:
+        if task.flags & QUEUE_OWNED:
             reference_for_task(<PyObject*>task, tls)
         if phase != OPEN:
             note_late_spawn(task, queue.runtime, tls, parent, phase)

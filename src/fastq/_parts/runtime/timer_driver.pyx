@@ -11,11 +11,11 @@ cimport fastq._parts.util.parker as parker
 cimport fastq._parts.util.spin as spin
 from fastq._parts.platform.atomics cimport word
 
-# Work that a detached thread leaves to the driver. It lives inside its owner.
+# Work that a detached thread leaves to the driver. It lives inside the object that it is for.
 cdef struct Deferred:
     Deferred* next
-    void* owner
-    void (*run)(void* owner) noexcept
+    void* argument
+    void (*run)(void* argument) noexcept
 
 cdef parker.DeadlineParker driver
 cdef word driver_runs = False
@@ -56,10 +56,10 @@ cdef void run_driver() except *:
         if deadline != os.FOREVER or registered_groups:
             exit_at = os.now() + tuning.DRIVER_KEEP_ALIVE
             if deadline != os.FOREVER:
-                parker.unpark_at(&driver, deadline - atomics.load(&clock_offset))
+                parker.unpark_at(&driver, next_look(deadline))
         elif os.now() < exit_at:
             parker.unpark_at(&driver, exit_at)
-        elif try_to_exit():
+        elif driver_may_exit():
             return
         else:
             continue
@@ -68,7 +68,7 @@ cdef void run_driver() except *:
         policy.attach(&scheduler, thread, False)
 
 
-cdef bint try_to_exit() noexcept:
+cdef bint driver_may_exit() noexcept:
     # Whoever needs the driver publishes why and then reads the flag; this clears the flag and then looks.
     atomics.store(&driver_runs, False)
     if not registered_groups and fire_timers(0) == os.FOREVER:
@@ -89,7 +89,7 @@ cdef void start_wanted_threads() noexcept:
             atomics.add(&group.shared.wanted_threads, -1)
             try:
                 group.start_reserved(False)
-            except (RuntimeError, MemoryError):
+            except Exception:
                 pass  # the group has asked for a retry, and the work waits for that or for another worker
 
 
@@ -132,4 +132,4 @@ cdef void run_deferred() noexcept:
         spin.unlock_object(&deferred_pop_lock)
         if work == NULL:
             return
-        work.run(work.owner)
+        work.run(work.argument)

@@ -25,6 +25,7 @@ cdef struct Timer:
 
 cdef TimerHeap[tuning.SHARDS] timer_heaps
 cdef word clock_offset = 0  # how far tests have moved the timers' clock ahead
+cdef word workers_fire = False  # a worker has fired a timer since the driver last looked
 
 
 cdef inline int64_t timer_now() noexcept:
@@ -87,7 +88,22 @@ cdef inline void fire_own_timers(int shard, int64_t now) noexcept:
     """A busy worker does this between steps, which keeps the woken tasks on its CPU."""
     now += atomics.load_relaxed(&clock_offset)
     if 0 < atomics.load_relaxed(&timer_heaps[shard].earliest) <= now:
+        if not atomics.load_relaxed(&workers_fire):
+            atomics.store_relaxed(&workers_fire, True)
         fire_heap(&timer_heaps[shard], now)
+
+
+cdef inline void leave_timers_to_driver(int shard) noexcept:
+    """For a worker that stops running. The driver may have put off its next look, counting on this worker."""
+    cdef int64_t earliest = atomics.load_relaxed(&timer_heaps[shard].earliest)
+    if earliest:
+        parker.unpark_at(&driver, earliest - atomics.load_relaxed(&clock_offset))
+
+
+cdef int64_t next_look(int64_t deadline) noexcept:
+    """When the driver is to look at the timers again. While workers fire them, it would only get in their way."""
+    deadline -= atomics.load(&clock_offset)
+    return max(deadline, os.now() + tuning.TIMER_BACKOFF) if atomics.swap(&workers_fire, False) else deadline
 
 
 def advance_clock(double seconds):

@@ -27,7 +27,7 @@ cdef class WorkerGroupCore:
     cdef os.Padding padding
     cdef list queues
     cdef object thread_names  # an iterator
-    cdef void* all_workers    # every Worker that it has made, since their local queues stay in the run queues for good
+    cdef void* all_workers    # every Worker that it has made, since their local queues stay in the run queues
     cdef list unused_workers  # the addresses of those that no thread has
 
     def __init__(self, list queues, thread_names, *, size, min_threads, max_threads):
@@ -78,7 +78,12 @@ cdef class WorkerGroupCore:
         os.lower_priority(by)
 
     cdef int start_reserved(self, bint eager) except -1:
-        start_thread(next(self.thread_names), partial(self._serve, eager), self._unreserve)
+        try:
+            name, main = next(self.thread_names), partial(self._serve, eager)
+        except MemoryError:
+            self._unreserve()
+            raise
+        start_thread(name, main, self._unreserve)
         return 0
 
     def _unreserve(self):
@@ -108,14 +113,14 @@ cdef class WorkerGroupCore:
             pass
         cdef size_t locals_at = sizeof(Worker) + sizeof(os.Padding)
         cdef Worker* worker = <Worker*>allocate(locals_at + self.shared.queue_count * sizeof(LocalQueue))
-        worker.owner = <void*>self
+        worker.user_data = <void*>self
         worker.next_in_group = <Worker*>atomics.swap_pointer(&self.all_workers, worker)
         worker_loop.set_up(worker, &self.shared, <LocalQueue*>(<char*>worker + locals_at), &scheduler)
         return worker
 
 
 cdef void initialize_worker(Worker* worker) noexcept:
-    thread_local().initializer_failed = not (<WorkerGroupCore>worker.owner).initialize()
+    thread_local().initializer_failed = not (<WorkerGroupCore>worker.user_data).initialize()
 
 
 cdef bint run_entry(Worker* worker, word entry) noexcept:
@@ -125,7 +130,7 @@ cdef bint run_entry(Worker* worker, word entry) noexcept:
     if action == state.RELEASE:
         capi.decref(<PyObject*>task)
     elif action == state.START and (<ThreadLocal>tls).initializer_failed:
-        fail_uninitialized(<BaseTask>task, <WorkerGroupCore>worker.owner)
+        fail_uninitialized(<BaseTask>task, <WorkerGroupCore>worker.user_data)
     elif action != state.NOTHING:
         worker_loop.count_if_stolen(worker)
         step(<BaseTask>task, <ThreadLocal>tls, action == state.START, TAIL)
@@ -140,29 +145,20 @@ cdef void run_nogil_entry(Worker* worker, word entry) noexcept nogil:
     (<BaseTask><void*>(entry & ~run_queue.ENTRY_TAGS)).run_nogil(worker, entry)
 
 
-cdef void attend_to_interpreter(Worker* worker) noexcept:
-    """Without a GIL, let CPython do what it does only between bytecodes, and see whether the GIL has been turned on."""
-    cdef bint enabled
-    if capi.FREE_THREADED:
-        run_bytecode()
-        enabled = is_gil_enabled()
-        if enabled != policy.has_gil(&scheduler):
-            atomics.store_relaxed(&scheduler.gil_enabled, enabled)
-
-
 cdef void merge_refcounts(Worker* worker) noexcept:
-    """Free the objects that this idle worker made and others dropped, which happens only when it runs bytecode.
-
-    The worker is not counted as busy, so a finalizer that spawns or waits must not see the thread as a running worker.
-    """
-    cdef ThreadLocal tls = thread_local()
-    tls.idle_worker, tls.worker = worker, NULL
-    attend_to_interpreter(worker)
-    tls.idle_worker, tls.worker = NULL, tls.idle_worker
+    """Running bytecode also lets a collection start. This is as good a moment as any to see whether the GIL is on."""
+    run_bytecode()
+    cdef bint enabled = is_gil_enabled()
+    if enabled != policy.has_gil(&scheduler):
+        atomics.store_relaxed(&scheduler.gil_enabled, enabled)
 
 
 cdef void fire_timers_as_worker(Worker* worker, int64_t now) noexcept:
     fire_own_timers((<ThreadLocal>thread_slot).shard, now)
+
+
+cdef void stop_firing_timers(Worker* worker) noexcept:
+    leave_timers_to_driver((<ThreadLocal>thread_slot).shard)
 
 
 # The loop is declared nogil, and calls these while it is attached.
@@ -170,7 +166,7 @@ cdef worker_loop.Callbacks worker_callbacks
 worker_callbacks.initialize = <void (*)(Worker*) noexcept nogil><void*>initialize_worker
 worker_callbacks.run = <bint (*)(Worker*, word) noexcept nogil><void*>run_entry
 worker_callbacks.run_nogil = run_nogil_entry
-worker_callbacks.end_slice = <void (*)(Worker*) noexcept nogil><void*>attend_to_interpreter
 worker_callbacks.on_clock = <void (*)(Worker*, int64_t) noexcept nogil><void*>fire_timers_as_worker
+worker_callbacks.before_detach = <void (*)(Worker*) noexcept nogil><void*>stop_firing_timers
 if capi.FREE_THREADED:
-    worker_callbacks.while_idle = <void (*)(Worker*) noexcept nogil><void*>merge_refcounts
+    worker_callbacks.merge_refcounts = <void (*)(Worker*) noexcept nogil><void*>merge_refcounts

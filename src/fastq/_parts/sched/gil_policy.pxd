@@ -1,9 +1,9 @@
 # When to run, while the GIL is on. policy.pxd describes the hooks.
 #
 # Two workers that run pure Python only fight, and each makes every other thread wait longer for the GIL. So:
-# - A worker joins a queue's active workers only if the GIL lies free or the queue has stalled. Until then one idle
+# - A second worker takes from a queue only if the GIL lies free or the queue has stalled. Until then one idle
 #   worker is the queue's timed parker, and looks again now and then.
-# - A worker that had the GIL for a whole time slice, while other active workers waited, becomes the queue's *owner*,
+# - A worker that had the GIL for a whole time slice, while other active workers waited, becomes the queue's *GIL owner*,
 #   and the others stop running.
 # - After each slice a worker releases the GIL, and if a thread was waiting, leaves it alone until that thread is
 #   through. This is the *handoff*. Retaking the GIL at once would restart the waiter's timer, and starve it.
@@ -36,13 +36,13 @@ cdef struct Queue:
     os.Padding padding
     word steps
     word attaching   # active workers that wait for the GIL; the queue has not stalled while there are any
-    void* owner      # a WorkerState
+    void* gil_owner  # a WorkerState
     word seen_steps  # steps, as a searching worker last saw it change,
     word seen_at     # and when
 
 cdef struct WorkerState:
     word own_steps   # what its queue's steps would be if no other worker had taken one in this slice
-    bint has_ceded   # it has stopped running for the queue's owner
+    bint has_ceded   # it has stopped running for the queue's GIL owner
 
 
 cdef inline bint is_held(void* gil) noexcept nogil:
@@ -115,7 +115,7 @@ cdef inline int64_t yield_gil(Gil* gil, WorkerState* worker, Queue* queue) noexc
     cdef void* thread = gil.release()
     if os.now() - start > tuning.SLOW_RELEASE + start - before or for_high:
         if ran_alone and atomics.load_relaxed(&queue.base.active) > 1:
-            atomics.store_pointer(&queue.owner, worker)
+            atomics.store_pointer(&queue.gil_owner, worker)
         hand_off(gil, start, for_high)
     # If the waiter used its turn only to begin another blocking wait, it is joining our tasks one by one. More
     # frequent turns would gain it nothing, so the next slice is longer.
@@ -132,14 +132,14 @@ cdef inline void count_step(WorkerState* worker, Queue* queue) noexcept nogil:
 
 
 cdef inline bint must_cede(WorkerState* worker, Queue* queue) noexcept nogil:
-    worker.has_ceded = atomics.load_pointer(&queue.owner) not in (NULL, <void*>worker)
+    worker.has_ceded = atomics.load_pointer(&queue.gil_owner) not in (NULL, <void*>worker)
     return worker.has_ceded
 
 
 cdef inline void on_activate(WorkerState* worker, Queue* old, Queue* new) noexcept nogil:
     cdef void* me = worker
-    if old != NULL and atomics.load_pointer(&old.owner) == me:
-        atomics.cas_pointer(&old.owner, &me, NULL)
+    if old != NULL and atomics.load_pointer(&old.gil_owner) == me:
+        atomics.cas_pointer(&old.gil_owner, &me, NULL)
     if new != NULL:
         worker.own_steps = atomics.load_relaxed(&new.steps)
 
@@ -160,12 +160,12 @@ cdef inline bint is_moving(Queue* queue) noexcept nogil:
     return now - atomics.load_relaxed(&queue.seen_at) < tuning.STALL
 
 
-cdef inline bint may_join(Gil* gil, Queue* queue) noexcept nogil:
+cdef inline bint may_take(Gil* gil, Queue* queue) noexcept nogil:
     if not atomics.load(&queue.base.active) or atomics.load(&queue.base.nogil_entries):
         return True
     if is_moving(queue) and (spin.until(is_held, gil, tuning.FREE_GIL) or atomics.load_relaxed(&queue.attaching)):
         return False
-    atomics.store_pointer(&queue.owner, NULL)
+    atomics.store_pointer(&queue.gil_owner, NULL)
     return True
 
 

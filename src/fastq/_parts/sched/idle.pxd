@@ -2,6 +2,7 @@
 #
 # Terms. A worker is *idle* (parked, in its group's idle list), *blocked* (its task is in a blocking fastq wait),
 # or *busy*. A busy worker with no entry is *searching*, and is counted as such by every queue that it serves.
+# A searching or idle worker runs no user code. One that runs a queue's entries attached is *active* on that queue.
 # A group keeps at most `size` workers busy. A worker that stops being blocked is busy at once, even beyond that,
 # since it may hold a lock that the others need; the first to end a step then goes idle.
 #
@@ -19,16 +20,18 @@
 #    on it as on a searcher. The worker clears the registration and then does W2, so the argument above holds with
 #    that store as W1. P2 counts on it only while another worker is active and no entry could run without the GIL, but
 #    those two conditions can only add wakes.
-# B. A tail push. A worker may push one entry without P2 as a step ends, since its own next act is to take. If it takes
-#    an entry of the same queue, the queue holds as many as before, and they have had their P2. If it takes from
-#    another queue, it does the P2 that it left out. If it takes none, or blocks first, it reaches W1.
+# B. A tail push. A worker may push one entry without P2 as a step ends, since it takes next: after at most a
+#    handoff of the GIL, its timers and some finalizers. If it takes an entry of the same queue, the queue holds as
+#    many as before, and they have had their P2. If it takes from another queue, it does the P2 that it left out.
+#    If it takes none, or a finalizer blocks first, it reaches W1.
 # C. Moving entries. A worker that fetches several, or pops one and puts it back, hides them for a moment from W2.
 #    So it does P2 afterwards.
 # D. A policy that says no. It can stop a worker from taking an entry, but that worker is then searching, and leaves
 #    that state only through W1 and W2. If nobody is left to count on, W2 unparks the worker itself.
-# E. A thread that fails to start. Undoing its count is W1, and the timer driver does W2 for it a little later.
-# F. A group with no spare threads. Its blocked workers stay counted as busy, since nobody could stand in for them.
-#    Entries wait until one of them goes on, and takes.
+# E. A new thread. It counts as searching from P2 on, and the timer driver starts it, as long as the group is
+#    registered. If that fails, undoing the count is W1, and the driver does W2 a little later.
+# F. A group that has all the threads that it may have, none of them idle. Entries wait until one of its workers takes
+#    again, which each does after its step. If the group has no spares at all, its blocked workers stay counted as busy.
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.sched.run_queue as run_queue
 cimport fastq._parts.util.parker as parker
@@ -191,15 +194,22 @@ cdef inline bint is_timed_parker(Member* member) noexcept nogil:
     return False
 
 
+cdef inline bint try_to_search(Member* member) noexcept nogil:
+    """Go from idle to searching, if the group has room. False if the worker is still idle."""
+    spin.lock(&member.group.lock)
+    if member.is_idle and has_room(member.group):
+        count_busy_searching(member.group, 1)
+        leave_idle_list(member)
+    cdef bint searches = not member.is_idle
+    spin.unlock(&member.group.lock)
+    return searches
+
+
 cdef inline void end_timed_park(Member* member) noexcept nogil:
     """Search again if the group has room, and else stay idle. Either way, pushers no longer count on this worker."""
     cdef Group* group = member.group
     cdef int i
-    spin.lock(&group.lock)
-    if member.is_idle and has_room(group):
-        count_busy_searching(group, 1)
-        leave_idle_list(member)
-    spin.unlock(&group.lock)
+    try_to_search(member)
     for i in range(group.queue_count):
         if atomics.load_pointer(&group.queues[i].timed_parker) == member:
             atomics.store_pointer(&group.queues[i].timed_parker, NULL)
@@ -216,24 +226,6 @@ cdef inline void begin_blocking(Group* group) noexcept nogil:
 cdef inline void end_blocking(Group* group) noexcept nogil:
     if group.max_threads > group.size:
         atomics.add(&group.busy, 1)
-
-
-cdef inline void begin_blocking_while_idle(Member* member) noexcept nogil:
-    """For a finalizer that blocks on an idle worker. The worker is searching instead if a pusher has just chosen it."""
-    spin.lock(&member.group.lock)
-    if member.is_idle:
-        leave_idle_list(member)
-    else:
-        count_busy_searching(member.group, -1)
-    spin.unlock(&member.group.lock)
-    notify_if_work(member.group)
-
-
-cdef inline void end_blocking_while_idle(Member* member) noexcept nogil:
-    """Go from blocked to searching."""
-    spin.lock(&member.group.lock)
-    count_busy_searching(member.group, 1)
-    spin.unlock(&member.group.lock)
 
 
 # Threads that come and go.

@@ -17,8 +17,8 @@ cimport fastq._parts.util.spin as spin
 from fastq._parts.platform.atomics cimport word
 from fastq._parts.sched.run_queue cimport LocalQueue, RunQueue
 
-cdef struct Waiters:
-    word present  # a thread has begun to wait for a task since a worker last backed off
+cdef struct WaitFlag:
+    word is_set  # a thread has begun to wait for a task since a worker last backed off
     os.Padding padding
 
 cdef struct WorkerState:
@@ -78,13 +78,13 @@ cdef inline bint is_contending(WorkerState* worker, RunQueue* queue) noexcept no
     return False
 
 
-cdef inline void on_wait(Waiters* waiters) noexcept nogil:
-    if not atomics.load_relaxed(&waiters.present):
-        atomics.store_relaxed(&waiters.present, True)
+cdef inline void on_wait(WaitFlag* wait_flag) noexcept nogil:
+    if not atomics.load_relaxed(&wait_flag.is_set):
+        atomics.store_relaxed(&wait_flag.is_set, True)
 
 
 cdef inline bint before_search(
-    WorkerState* worker, idle.Member* member, Waiters* waiters, cpus.Cpus* usage
+    WorkerState* worker, idle.Member* member, WaitFlag* wait_flag, cpus.Cpus* usage
 ) noexcept nogil:
     """Back off, if the worker has decided to. False if it is to do that by parking."""
     cdef RunQueue* queue = worker.backing_off
@@ -94,8 +94,8 @@ cdef inline bint before_search(
     if atomics.load(&queue.active):
         idle.offer_timed_park(member, queue)
         return False
-    if not cpus.spin_as_worker(usage, spin.is_nonzero, &waiters.present, tuning.BACKOFF_DELAY):
-        if not atomics.load_relaxed(&waiters.present):
+    if not cpus.spin_as_worker(usage, spin.is_nonzero, &wait_flag.is_set, tuning.BACKOFF_DELAY):
+        if not atomics.load_relaxed(&wait_flag.is_set):
             os.sleep(tuning.BACKOFF_DELAY)
-    atomics.store_relaxed(&waiters.present, False)
+    atomics.store_relaxed(&wait_flag.is_set, False)
     return True

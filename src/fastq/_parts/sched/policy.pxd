@@ -2,7 +2,7 @@
 # (idle.pxd, cases A and D).
 #
 # Each hook goes to gil_policy or nogil_policy, by whether the GIL is on at that moment: importing an extension can turn
-# it on in a free-threaded Python. The two policies share no state, so a worker may change from one to the other
+# it on in a free-threaded Python. Each policy keeps its own state, so a worker may change from one to the other
 # between any two hooks.
 from libc.stdint cimport int64_t
 
@@ -20,7 +20,7 @@ from fastq._parts.sched.run_queue cimport LocalQueue, RunQueue
 cdef struct Scheduler:
     word gil_enabled
     gil_policy.Gil gil
-    nogil_policy.Waiters waiters
+    nogil_policy.WaitFlag wait_flag
     cpus.Cpus cpus
 
 cdef struct State:
@@ -43,12 +43,12 @@ cdef inline bint before_search(State* worker, idle.Member* member) noexcept nogi
     if has_gil(worker.scheduler):
         gil_policy.before_search(&worker.gil)
         return True
-    return nogil_policy.before_search(&worker.nogil, member, &worker.scheduler.waiters, &worker.scheduler.cpus)
+    return nogil_policy.before_search(&worker.nogil, member, &worker.scheduler.wait_flag, &worker.scheduler.cpus)
 
 
-cdef inline bint may_join(State* worker, RunQueue* queue) noexcept nogil:
+cdef inline bint may_take(State* worker, RunQueue* queue) noexcept nogil:
     """Whether a searching worker would help the queue by taking from it."""
-    return not has_gil(worker.scheduler) or gil_policy.may_join(&worker.scheduler.gil, <Queue*>queue)
+    return not has_gil(worker.scheduler) or gil_policy.may_take(&worker.scheduler.gil, <Queue*>queue)
 
 
 cdef inline word fetch_limit(State* worker, RunQueue* queue, time_slice.TimeSlice* current) noexcept nogil:
@@ -74,7 +74,7 @@ cdef inline int64_t before_park(State* worker, idle.Member* member) noexcept nog
 
 
 cdef inline void on_activate(State* worker, RunQueue* old, RunQueue* new) noexcept nogil:
-    """The worker is now active on another queue. Either may be NULL. It must give up a queue under either policy."""
+    """The worker changes queues; either may be NULL. A queue's GIL owner resigns even if the GIL is off now."""
     gil_policy.on_activate(&worker.gil, <Queue*>old, <Queue*>new)
 
 
@@ -111,7 +111,7 @@ cdef inline bint must_stop(State* worker, RunQueue* queue) noexcept nogil:
 cdef inline void on_wait(Scheduler* scheduler) noexcept nogil:
     """The calling thread is about to wait for a task."""
     if not has_gil(scheduler):
-        nogil_policy.on_wait(&scheduler.waiters)
+        nogil_policy.on_wait(&scheduler.wait_flag)
 
 
 cdef inline void on_high_wake(Scheduler* scheduler) noexcept nogil:

@@ -14,8 +14,12 @@
 #  or is told      |           ^             the wait ends
 #  to stop         +-----------+ takes the next entry
 #
-# A worker is attached to the interpreter only while it is RUNNING, and not for a NOGIL_ENTRY. idle.pxd counts each
-# state, and shows that no wake is lost. policy.pxd has the hooks that decide when.
+# A worker is attached to the interpreter while it is RUNNING, except for a NOGIL_ENTRY. idle.pxd counts each state, and
+# shows that no wake is lost. policy.pxd has the hooks that decide when.
+#
+# Without a GIL, an object that a worker made and another thread dropped is freed only when the worker *merges
+# refcounts*, by running some bytecode. It does that after each time slice, before it goes idle, and then at intervals
+# that double. Finalizers can do anything that a task can, so it is RUNNING meanwhile.
 from libc.stdint cimport int64_t, uint32_t
 
 cimport fastq._parts.platform.atomics as atomics
@@ -39,10 +43,12 @@ cdef struct Worker:
     LocalQueue* local      # that its entry came from
     RunQueue* active_on    # the queue that counts it as active, if any
     word found             # by its search
-    void* thread           # its thread state while it is detached
+    int64_t idle_since     # when it ran out of entries, or 0 if it has run one since
+    int64_t merge_at       # when it is next to merge refcounts, if it is idle by then
+    void* thread_state     # while it is detached
     bint is_attached
     bint is_initialized
-    void* owner            # for the callbacks
+    void* user_data        # for the callbacks
     time_slice.TimeSlice time_slice
     policy.State policy
 
@@ -51,20 +57,21 @@ cdef struct Callbacks:
     void (*initialize)(Worker*) noexcept nogil            # once, before the first entry
     bint (*run)(Worker*, word entry) noexcept nogil       # False if the task has forked, and this is the child
     void (*run_nogil)(Worker*, word entry) noexcept nogil
-    void (*end_slice)(Worker*) noexcept nogil
     void (*on_clock)(Worker*, int64_t now) noexcept nogil  # between steps, when the worker has read the clock anyway
-    void (*while_idle)(Worker*) noexcept nogil            # at intervals that double; may be NULL
+    void (*before_detach)(Worker*) noexcept nogil
+    void (*merge_refcounts)(Worker*) noexcept nogil       # NULL on a build with a GIL
 
 
 cdef inline void set_up(
     Worker* worker, idle.Group* group, LocalQueue* locals, policy.Scheduler* scheduler
 ) noexcept nogil:
-    """Fill in a zeroed worker, and add its zeroed local queues to the group's queues for good."""
+    """Fill in a zeroed worker, and add its zeroed local queues to the group's queues permanently."""
     cdef int i
     worker.member.group = group
     worker.local = worker.locals = locals
     worker.time_slice.check_interval = 1
     worker.policy.scheduler = scheduler
+    worker.idle_since, worker.merge_at = 0, os.FOREVER
     for i in range(group.queue_count):
         run_queue.add_local(group.queues[i], &locals[i])
 
@@ -84,15 +91,16 @@ cdef inline void attach(Worker* worker) noexcept nogil:
     activate(worker, worker.local.queue)
     if not worker.is_attached:
         worker.is_attached = True
-        policy.attach_worker(&worker.policy, worker.thread, worker.local.queue)
+        policy.attach_worker(&worker.policy, worker.thread_state, worker.local.queue)
         time_slice.start(&worker.time_slice)
 
 
-cdef inline void detach(Worker* worker) noexcept nogil:
+cdef inline void detach(Worker* worker, const Callbacks* callbacks) noexcept nogil:
     if worker.is_attached:
+        callbacks.before_detach(worker)
         activate(worker, NULL)
         worker.is_attached = False
-        worker.thread = policy.detach(worker.policy.scheduler, False)
+        worker.thread_state = policy.detach(worker.policy.scheduler, False)
 
 
 cdef inline word take_from(Worker* worker, LocalQueue* local) noexcept nogil:
@@ -133,7 +141,7 @@ cdef inline bint finds_entry(void* address) noexcept nogil:
     cdef int i
     for i in range(worker.member.group.queue_count):
         local = &worker.locals[i]
-        if atomics.load(&local.queue.maybe_nonempty) and policy.may_join(&worker.policy, local.queue):
+        if atomics.load(&local.queue.maybe_nonempty) and policy.may_take(&worker.policy, local.queue):
             worker.found = take_from(worker, local)
             if worker.found:
                 return True
@@ -168,27 +176,27 @@ cdef inline bint go_idle(Worker* worker) noexcept nogil:
     return is_timed
 
 
-cdef inline bint stay_idle(Worker* worker, const Callbacks* callbacks) noexcept nogil:
+cdef inline bint stay_idle(Worker* worker) noexcept nogil:
     """Park until the worker is searching again. False if its thread is to exit instead."""
     cdef idle.Group* group = worker.member.group
-    cdef int64_t now, deadline, since = os.now()
-    cdef int64_t call_at = since if callbacks.while_idle != NULL else os.FOREVER
+    cdef int64_t now, deadline, expiry = worker.idle_since + tuning.KEEP_ALIVE
     while atomics.load(&worker.member.is_idle):
-        now, deadline = os.now(), call_at
+        now, deadline = os.now(), worker.merge_at
         if atomics.load(&group.is_stopping) and not atomics.load(&group.busy) and idle.try_to_exit(&worker.member, 0):
             return False
         if atomics.load(&group.threads) > group.min_threads:
-            deadline = min(deadline, since + tuning.KEEP_ALIVE)
-            if now >= since + tuning.KEEP_ALIVE and idle.try_to_exit(&worker.member, group.min_threads):
+            deadline = min(deadline, expiry)
+            if now >= expiry and idle.try_to_exit(&worker.member, group.min_threads):
                 return False
-        if now < call_at:
+        if now < worker.merge_at:
             park(worker, deadline)
-        else:
-            call_at = since + max(2 * (now - since), tuning.FIRST_REFCOUNT_MERGE)
-            worker.policy.scheduler.gil.acquire(worker.thread)
-            callbacks.while_idle(worker)
-            worker.policy.scheduler.gil.release()
+        elif not idle.try_to_search(&worker.member):
+            put_off_merge(worker)
     return True
+
+
+cdef inline void put_off_merge(Worker* worker) noexcept nogil:
+    worker.merge_at = worker.idle_since + max(2 * (os.now() - worker.idle_since), tuning.FIRST_REFCOUNT_MERGE)
 
 
 cdef inline bint step_ends_slice(Worker* worker) noexcept nogil:
@@ -204,7 +212,7 @@ cdef inline bint run_entries(Worker* worker, word entry, const Callbacks* callba
         callbacks.initialize(worker)
     while entry:
         if entry & run_queue.NOGIL_ENTRY:
-            detach(worker)
+            detach(worker, callbacks)
             atomics.add(&worker.local.queue.nogil_entries, -1)
             callbacks.run_nogil(worker, entry)
         else:
@@ -212,7 +220,8 @@ cdef inline bint run_entries(Worker* worker, word entry, const Callbacks* callba
             if not callbacks.run(worker, entry):
                 return False
             if step_ends_slice(worker):
-                callbacks.end_slice(worker)
+                if callbacks.merge_refcounts != NULL:
+                    callbacks.merge_refcounts(worker)
                 worker.time_slice.extension = policy.end_slice(&worker.policy, worker.local.queue)
                 time_slice.start(&worker.time_slice)
             if time_slice.has_just_checked(&worker.time_slice):
@@ -228,28 +237,41 @@ cdef inline bint run(Worker* worker, const Callbacks* callbacks) noexcept nogil:
     cdef idle.Group* group = worker.member.group
     cdef bint may_spin = True
     cdef word entry
-    worker.is_attached = True
+    worker.is_attached, worker.idle_since = True, 0
     atomics.add(&worker.policy.scheduler.cpus.awake, 1)
     while True:
         # SEARCHING
-        detach(worker)
+        detach(worker, callbacks)
         entry = search(worker, may_spin)
-        if not entry:
-            # IDLE. A timed parker comes back to a queue that others are busy with, where spinning would find nothing.
-            may_spin = not go_idle(worker)
-            if stay_idle(worker, callbacks):
-                continue
+        if entry:
+            # RUNNING. It is active first, so that the policy holds back those whom stop_searching unparks.
+            if not entry & run_queue.NOGIL_ENTRY:
+                activate(worker, worker.local.queue)
+            idle.stop_searching(group)
+            if not run_entries(worker, entry, callbacks):
+                return False
+            idle.start_searching(group)
+            may_spin, worker.idle_since = True, 0
+            worker.merge_at = 0 if callbacks.merge_refcounts != NULL else os.FOREVER
+            continue
+        worker.idle_since = worker.idle_since or os.now()
+        if os.now() >= worker.merge_at and not idle.is_timed_parker(&worker.member):
+            # RUNNING, with no entry.
+            idle.stop_searching(group)
+            attach(worker)
+            callbacks.merge_refcounts(worker)
+            idle.start_searching(group)
+            may_spin = False
+            put_off_merge(worker)
+            continue
+        # IDLE. A timed parker comes back to a queue that others are busy with, and one that is to merge refcounts to no
+        # work at all, so spinning would find nothing.
+        may_spin = not go_idle(worker)
+        if not stay_idle(worker):
             break
-        # RUNNING. It is active first, so that the policy holds back those whom stop_searching unparks.
-        if not entry & run_queue.NOGIL_ENTRY:
-            activate(worker, worker.local.queue)
-        idle.stop_searching(group)
-        if not run_entries(worker, entry, callbacks):
-            return False
-        idle.start_searching(group)
-        may_spin = True
+        may_spin = may_spin and os.now() < worker.merge_at
     atomics.add(&worker.policy.scheduler.cpus.awake, -1)
-    worker.policy.scheduler.gil.acquire(worker.thread)
+    worker.policy.scheduler.gil.acquire(worker.thread_state)
     if atomics.load(&group.is_stopping):
         idle.stop(group)
     return True

@@ -89,7 +89,7 @@ cdef void step(BaseTask task, ThreadLocal tls, bint first, int where) noexcept:
     if tls.step != NULL:
         frame.spawned = tls.step.spawned
         frame.depth = tls.step.depth + 1
-    if task.flags & HELD:
+    if task.flags & QUEUE_OWNED:
         frame.spawned = <PyObject*>task
     if first:
         release_capacity(task)
@@ -147,7 +147,7 @@ cdef inline void count_outcome(BaseTask task, Worker* worker, uint32_t how) noex
 
 cdef void finish(BaseTask task, ThreadLocal tls, PyObject* outcome, uint32_t how, int where) noexcept:
     """End a task that the caller has claimed. Steals outcome. The task may be freed on return."""
-    cdef bint held = task.flags & HELD
+    cdef bint is_queue_owned = task.flags & QUEUE_OWNED
     drop_inputs(task)
     if task.flags & UNTRACKED and capi.PyObject_IS_GC(outcome) or task.flags & TRACK_WHEN_DONE:
         capi.PyObject_GC_Track(<void*>task)
@@ -156,17 +156,17 @@ cdef void finish(BaseTask task, ThreadLocal tls, PyObject* outcome, uint32_t how
     if not capi.is_owned(<PyObject*>task):
         capi.disown(outcome)  # the task, and so its outcome, will be freed on the spawner's thread
     count_outcome(task, tls.worker, how)
-    complete(task, state.finish(&task.state, how) | how, held, where)
+    complete(task, state.finish(&task.state, how) | how, is_queue_owned, where)
 
 
-cdef inline void complete(BaseTask task, uint32_t old, bint held, int where) noexcept:
+cdef inline void complete(BaseTask task, uint32_t old, bint is_queue_owned, int where) noexcept:
     """Wake the waiters of a task that has just become DONE, and drop its queue's reference. old is its state before."""
     cdef PyObject* last = NULL
     if old & state.FAILED and old & state.DETACHED:
         (<Failure>task.work).report()
     if old & state.WAITED:
         last = wake_all_but_last(task)
-    if held and not old & state.QUEUED:
+    if is_queue_owned and not old & state.QUEUED:
         capi.decref(<PyObject*>task)  # before the last wake, so that the waiter's handle is the one that frees it
     if last != NULL and isinstance(<object>last, BaseTask):
         wake_task(<BaseTask>last, where | LIFO)

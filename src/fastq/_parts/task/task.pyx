@@ -26,7 +26,7 @@ cdef enum:
 
 # Flags that are set before another thread can see the task.
 cdef enum:
-    HELD = 1              # by its thread queue (rule 5 of state.pxd)
+    QUEUE_OWNED = 1       # its thread queue keeps a reference to it (rule 5 of state.pxd)
     COUNTED = 2           # against its queue's capacity; cleared by whoever starts or ends it
     HIGH_PRIORITY = 4     # on a queue that has both priorities
     UNTRACKED = 8         # by the GC until it ends, since its queue keeps it alive anyway
@@ -89,7 +89,7 @@ cdef class BaseTask(Wakeable):
     cdef void run_nogil(self, Worker* worker, word entry) noexcept nogil:
         """Use one of the task's entries, on a worker that is detached."""
 
-    cdef void finalize(self) noexcept:
+    cdef void make_outcome(self) noexcept:
         """Make the outcome of a task that is DONE readable. Any thread may call it, any number of times."""
 
     cdef void wake_directly(self, ThreadLocal joiner) noexcept:
@@ -137,7 +137,7 @@ cdef inline bint is_freed_by_spawner(PyObject* argument) noexcept:
 
 
 cdef object cancellation_of(BaseTask task):
-    task.finalize()
+    task.make_outcome()
     return TaskCancelled(f"task {label_text(task.label)!r} was cancelled")
 
 
@@ -145,7 +145,7 @@ cdef object error_of(BaseTask task):
     """The exception of a task that is done, or None. Raises TaskCancelled if it was cancelled."""
     if has(task, state.CANCELLED):
         raise cancellation_of(task)
-    task.finalize()
+    task.make_outcome()
     return (<Failure>task.work).retrieve() if has(task, state.FAILED) else None
 
 
@@ -154,13 +154,13 @@ cdef inline object unwrap(BaseTask task):
     if has(task, state.FAILED | state.CANCELLED):
         raise error_of(task)
     if task.kind == NOGIL_WORK:
-        task.finalize()
+        task.make_outcome()
     return task.work
 
 
 cdef void report_failure(BaseTask task) noexcept:
     """Log the exception of a task that has FAILED, unless somebody has seen it."""
-    task.finalize()
+    task.make_outcome()
     (<Failure>task.work).report()
 
 

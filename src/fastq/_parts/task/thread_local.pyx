@@ -78,7 +78,6 @@ cdef class ThreadLocal(Wakeable):
     cdef object foreign_task     # where another event loop runs fastq's tasks: returns the current one
     # For workers
     cdef Worker* worker          # if it is one
-    cdef Worker* idle_worker     # in place of that, while an idle worker runs finalizers
     cdef bint initializer_failed
     cdef bint is_niced           # and so are any threads that it starts
     # For spawning
@@ -91,7 +90,7 @@ cdef class ThreadLocal(Wakeable):
     cdef list dropped            # tasks whose CancelOnDrop has gone
     cdef int drop_depth
     # For waiting
-    cdef bint must_not_block     # it is all that serves some queue
+    cdef bint must_not_block     # it is a backend's thread, so blocking it would stop a whole queue
     cdef object before_blocking  # if not None, called before the thread parks in a wait
     cdef object wake_queue       # a weak reference to that of the last loop that waited on this thread
     cdef join_backoff.ThreadState join_backoff

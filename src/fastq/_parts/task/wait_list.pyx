@@ -12,7 +12,7 @@ cdef struct WaitList:
 cdef struct Waiter:
     links.Link link
     PyObject* waker  # borrowed from that object
-    bint signalled   # the other side has taken it off the list
+    bint signalled   # the other side has chosen to wake it, and takes it off the list
     bint shielded    # it does not pass a cancellation on to the task that it waits for
 
 

@@ -6,7 +6,7 @@ from contextvars import Context
 
 
 def start_thread(name, main, on_failure=None):
-    """Run main() on a new daemon thread, in an empty context, or else call on_failure() and raise.
+    """Run main() on a new daemon thread, in an empty context. If it cannot start, call on_failure() and raise.
 
     Starting can raise, on Ctrl-C, although the thread runs. Then too, exactly one of main and on_failure is called.
     With no name, the threading module does not list the thread.

@@ -75,58 +75,41 @@ cdef void park_thread(ThreadLocal tls, int64_t deadline) noexcept:
 
 
 cdef object park_for(Wait wait, ThreadLocal tls, int64_t deadline):
-    """Park until the wait ends. Now and then a worker wakes to look for a deadlock, and the main thread for signals."""
-    cdef bint is_main = tls.worker == NULL and get_ident() == main_thread().ident
-    cdef int64_t check_at = os.now() + tuning.DEADLOCK_INTERVAL
+    """Park until the wait ends. The thread also wakes now and then, for signals, refcounts and deadlock checks."""
+    cdef Worker* worker = tls.worker
+    cdef int64_t interval = tuning.DEADLOCK_INTERVAL
     cdef int allowed, failed_checks = 0
-    cdef bint is_worker = False
+    if worker == NULL:
+        interval = tuning.SIGNAL_INTERVAL if get_ident() == main_thread().ident else tuning.BLOCKED_MERGE_INTERVAL
+    cdef int64_t check_at = os.now() + interval
+    if tls.before_blocking is not None:
+        tls.before_blocking()
+    if worker != NULL:
+        if tls.step != NULL and tls.step.spawned != NULL:
+            blocked_at[<size_t>tls.step.spawned] = caller_line()
+        worker_loop.begin_blocking(worker)
     try:
-        is_worker = begin_blocking(tls)
         while True:
             result = wait.poll()
             if result is not NOT_YET or os.now() >= deadline:
                 return result
             if capi.is_finalizing():
                 raise RuntimeError("cannot wait after interpreter shutdown, when no other thread runs")
-            if is_main:
-                check_at = os.now() + tuning.SIGNAL_INTERVAL
-            elif not is_worker or deadline != os.FOREVER:
-                check_at = os.FOREVER
-            elif os.now() >= check_at:
-                allowed = wait.deadlock_checks(tls)
+            if os.now() >= check_at:
+                allowed = wait.deadlock_checks(tls) if worker != NULL and deadline == os.FOREVER else 0
                 failed_checks = failed_checks + 1 if allowed else 0
                 if failed_checks > allowed:
                     raise RuntimeError("this wait would deadlock: every thread that could end it is waiting too")
-                check_at = os.now() + tuning.DEADLOCK_INTERVAL
+                check_at = os.now() + interval
             park_thread(tls, min(deadline, check_at))
             PyErr_CheckSignals()
             if capi.FREE_THREADED:
                 run_bytecode()
     finally:
-        if is_worker:
-            end_blocking(tls)
-
-
-cdef bint begin_blocking(ThreadLocal tls) except -1:
-    """This thread is about to park, so let another do its job. True for a worker, which must call end_blocking."""
-    if tls.before_blocking is not None:
-        tls.before_blocking()
-    if tls.idle_worker != NULL:
-        idle.begin_blocking_while_idle(&tls.idle_worker.member)
-    elif tls.worker != NULL:
-        if tls.step != NULL and tls.step.spawned != NULL:
-            blocked_at[<size_t>tls.step.spawned] = caller_line()
-        worker_loop.begin_blocking(tls.worker)
-    return tls.idle_worker != NULL or tls.worker != NULL
-
-
-cdef void end_blocking(ThreadLocal tls) noexcept:
-    if tls.idle_worker != NULL:
-        idle.end_blocking_while_idle(&tls.idle_worker.member)
-    elif tls.worker != NULL:
-        worker_loop.end_blocking(tls.worker)
-        if tls.step != NULL:
-            blocked_at.pop(<size_t>tls.step.spawned, None)
+        if tls.worker != NULL:
+            worker_loop.end_blocking(worker)
+            if tls.step != NULL:
+                blocked_at.pop(<size_t>tls.step.spawned, None)
 
 
 cdef object caller_line():
@@ -156,7 +139,8 @@ cdef bint run_inline(BaseTask task, ThreadLocal tls) noexcept:
     worker_loop.count_if_stolen(worker)
     step_nested(task, tls, True)
     worker.local = outer
-    worker_loop.activate(worker, outer.queue)  # if the task blocked, that left the worker active on the task's queue
+    if worker.active_on != NULL:  # if the task blocked, that left the worker active on the task's queue
+        worker_loop.activate(worker, outer.queue)
     tls.budget = budget
     # The task's entry is stale now, and would keep its result alive until the outermost task returns.
     worker_loop.drop_newest_while(local, <bint (*)(word) noexcept nogil><void*>drop_if_stale)

@@ -145,7 +145,7 @@ cdef inline bint must_yield(ThreadLocal tls) noexcept:
     return tls.budget < 0 or tls.step != NULL and has(<BaseTask>tls.step.task, state.THROW)
 
 
-cdef inline object driving_loop(ThreadLocal tls):
+cdef inline object awaiting_loop(ThreadLocal tls):
     """The asyncio loop that drives the running coroutine, or None if a fastq task does."""
     # An asyncio task always enters a context of its own, so the same context means that none is on top.
     if tls.step != NULL and tls.step.context == capi.current_context():
@@ -157,7 +157,7 @@ cdef inline object driving_loop(ThreadLocal tls):
 
 
 cdef inline Wakeable current_waker(ThreadLocal tls):
-    loop = driving_loop(tls)
+    loop = awaiting_loop(tls)
     return <Wakeable>tls.step.task if loop is None else new_loop_waker(tls, loop)
 
 

@@ -22,7 +22,7 @@ cdef object running_loop = asyncio._get_running_loop
 @cython.final
 @cython.no_gc_clear
 cdef class WakeQueue:
-    """The wakes for one event loop. Any number of them cost one wake-up of the loop, and often none.
+    """Wakes on their way to an event loop. Any number of them cost one wake-up of the loop, and often none.
 
     Waking a loop that sleeps in the kernel costs more than a short task takes. So when an asyncio task
     begins to await one, the queue schedules itself, and spins for a moment once the loop has run the rest.
@@ -46,7 +46,7 @@ cdef class WakeQueue:
         self.loop, self.context = loop, Context()
 
     def call_soon(self, callback, argument):
-        """From any thread, have the loop call callback(argument) in an empty context. False if the loop is closed."""
+        """From any thread, have the loop call callback(argument) in an empty context. False if the loop refuses."""
         cdef LoopWaker waker = LoopWaker.__new__(LoopWaker)
         waker.callback, waker.argument = callback, argument
         return self.post(waker)
