@@ -25,7 +25,8 @@ cdef class WakeQueue:
     """Wakes on their way to an event loop. Any number of them cost one wake-up of the loop, and often none.
 
     Waking a loop that sleeps in the kernel costs more than a short task takes. So when an asyncio task
-    begins to await one, the queue schedules itself, and spins for a moment once the loop has run the rest.
+    begins to await one, the queue schedules itself, and spins for a moment once the loop has run the rest. It spins
+    less and less often while that is in vain.
     """
 
     cdef object loop
@@ -131,6 +132,8 @@ cdef class WakeQueue:
                 for _ in range(min(atomics.load(&self.length), tuning.MAX_WAKES_PER_TURN)):
                     if (waker := self.pop()) is not None:
                         waker.deliver()
+                        if waker.context is None and not self.wants_spin:
+                            self.request_spin()  # whoever used call_soon may be about to use it again
                 if not self.wants_spin or os.now() - start > tuning.MAX_LOOP_TURN:
                     break
         finally:
