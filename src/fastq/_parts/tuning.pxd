@@ -12,6 +12,7 @@ cdef enum:
     INJECTOR_INTERVAL = 61   # work from outside and the FIFO deque go ahead of the LIFO deque; as in Go and tokio
     STEAL_INTERVAL = 127     # another worker's entry goes first, in case that worker is stuck in a long call
     OLDEST_INTERVAL = 16381  # the oldest in the LIFO deque goes first; rare, since it widens a depth-first walk
+    PREFETCH_DISTANCE = 4    # entries ahead, for a worker that takes one at a time: about one cache miss of steps
     MAX_LIFO_POLLS = 32      # two tasks that keep waking each other then go to the back
 
 # Time slices

@@ -18,6 +18,12 @@
 /* Keeps two fields off one cache line. Lines have 128 bytes on Apple's processors, and x86 fetches them in pairs. */
 typedef struct { char bytes[128]; } fq_Padding;
 
+/* Starts to load the first 128 bytes at an address, which are about to be written. Any address is safe. */
+static inline void fq_prefetch(int64_t address) {
+    __builtin_prefetch((const char *)address, 1);
+    __builtin_prefetch((const char *)address + 64, 1);
+}
+
 /* Tells the processor that this is a spin loop. */
 static inline void fq_spin_hint(void) {
 #if defined(__x86_64__)

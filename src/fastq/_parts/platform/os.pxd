@@ -12,6 +12,7 @@ cdef extern from "os.h" nogil:
     void futex_wake "fq_futex_wake"(uint32_t* word)
     void sleep "fq_sleep"(int64_t nanoseconds)
     void yield_cpu "fq_yield"()
+    void prefetch "fq_prefetch"(int64_t address)
     void spin_hint "fq_spin_hint"()
     int64_t thread_id "fq_thread_id"()
     void lower_priority "fq_lower_priority"(int by)

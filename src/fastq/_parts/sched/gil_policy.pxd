@@ -3,8 +3,8 @@
 # Two workers that run pure Python only fight, and each makes every other thread wait longer for the GIL. So:
 # - A second worker takes from a queue only if the GIL lies free or the queue has stalled. Until then one idle
 #   worker is the queue's timed parker, and looks again now and then.
-# - A worker that had the GIL for a whole time slice, while other active workers waited, becomes the queue's *GIL owner*,
-#   and the others stop running.
+# - A worker that had the GIL for a whole time slice, while other active workers waited, becomes the queue's *GIL
+#   owner*, and the others stop running.
 # - After each slice a worker releases the GIL, and if a thread was waiting, leaves it alone until that thread is
 #   through. This is the *handoff*. Retaking the GIL at once would restart the waiter's timer, and starve it.
 # - Workers on other queues hand off at once while a thread waits for the GIL on behalf of HIGH.

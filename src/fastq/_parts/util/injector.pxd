@@ -7,6 +7,7 @@ from libc.stdlib cimport calloc, free
 
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.os as os
+cimport fastq._parts.tuning as tuning
 cimport fastq._parts.util.spin as spin
 from fastq._parts.platform.atomics cimport word
 
@@ -101,7 +102,7 @@ cdef inline bint push(Injector* injector, word entry) noexcept nogil:
 cdef inline word take(Injector* injector, word* entries, word most) noexcept nogil:
     """Move up to most entries, and no more than half of those known, to entries. Returns how many."""
     cdef Block* block
-    cdef word index, limit, count, i
+    cdef word index, limit, count, i, ahead
     while True:
         block = locate(&injector.head, &index)
         limit = atomics.load_relaxed(&injector.head.limit)
@@ -119,6 +120,10 @@ cdef inline word take(Injector* injector, word* entries, word most) noexcept nog
     for i in range(count):
         spin.wait(spin.is_nonzero, &block.slots[index % LAP + i])
         entries[i] = atomics.load_relaxed(&block.slots[index % LAP + i])
+        # An entry is the address of a task, which has left the cache if many are waiting.
+        ahead = index % LAP + i + (tuning.PREFETCH_DISTANCE if count == 1 else 0)
+        if ahead < BLOCK_SIZE:
+            os.prefetch(atomics.load_relaxed(&block.slots[ahead]))
     if atomics.add(&block.read, count) + count == BLOCK_SIZE:
         free(block)
     return count
