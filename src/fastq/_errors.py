@@ -9,7 +9,7 @@ import traceback
 
 logger = logging.getLogger("fastq")
 
-NO_LOOP = ("no running event loop", "There is no current event loop")
+NO_LOOP = ("no running event loop", "There is no current event loop", "is bound to a different event loop")
 LOOP_ADVICE = (
     "an ordinary fastq queue has no asyncio loop: use fastq's own awaitables, such as fastq.sleep, "
     'or spawn this coroutine with queue="io"'
@@ -72,8 +72,21 @@ def needs_a_loop(yielded: object) -> RuntimeError:
     return RuntimeError(f"cannot await {type(yielded).__name__} here, since {LOOP_ADVICE}")
 
 
-def explain_missing_loop(error: RuntimeError) -> None:
-    """Add the fixes to asyncio's own complaint."""
+def explain_missing_loop(error: RuntimeError | AttributeError) -> None:
+    """Add the fixes to asyncio's own complaint, or to its stumble over a loop that is None."""
     message = error.args[0] if error.args else None
-    if isinstance(message, str) and message.startswith(NO_LOOP) and LOOP_ADVICE not in message:
+    if not isinstance(message, str) or LOOP_ADVICE in message:
+        return
+    if isinstance(error, AttributeError):
+        *_, (frame, _) = (None, 0), *traceback.walk_tb(error.__traceback__)
+        is_asyncios = frame is not None and frame.f_globals.get("__package__") == "asyncio"
+        needs_loop = is_asyncios and message.startswith("'NoneType' object")
+    else:
+        needs_loop = any(complaint in message for complaint in NO_LOOP)
+    if needs_loop:
         error.args = (f"{message.rstrip('.')}: {LOOP_ADVICE}",)
+
+
+def is_second_interrupt(error: BaseException | None) -> bool:
+    """Whether this is a Ctrl-C that came while another was being handled."""
+    return isinstance(error, KeyboardInterrupt) and isinstance(error.__context__, KeyboardInterrupt)

@@ -90,7 +90,7 @@ def _signature(kinds: list[str]) -> str:
 
 
 def _ctypes_kind(kind: Any) -> str:
-    if kind in (ctypes.c_void_p, ctypes.c_char_p) or (isinstance(kind, type) and issubclass(kind, ctypes._Pointer)):
+    if isinstance(kind, type) and issubclass(kind, ctypes.c_void_p | ctypes.c_char_p | ctypes._Pointer):  # or ndpointer
         return "pointer"
     return {ctypes.c_int: "int", ctypes.c_int64: "int64", None: "void"}.get(kind) or getattr(kind, "__name__", "?")
 

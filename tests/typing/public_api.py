@@ -46,7 +46,10 @@ def mistakes(answer: Answer, channel: fastq.Channel[int]) -> None:
 
 def blocking(number: Task[int], text: Task[str]) -> None:
     assert_type(fastq.join(number, number.cancel_on_drop()), list[int])
-    assert_type(fastq.join(number, text), list[Any])
+    first, second = fastq.join(number, text)
+    assert_type(first, int)
+    assert_type(second, str)
+    assert_type(fastq.join(*[fastq.sleep(n) for n in range(3)]), list[None])
     assert_type(fastq.block_on(fetch("a")), bytes)
     assert_type(next(fastq.as_completed([number])), Task[int])
     for outcome in fastq.try_join(number):
@@ -64,6 +67,9 @@ async def awaiting(task: Task[int], channel: fastq.Channel[str]) -> None:
     assert_type(await Answer(), float)
     assert_type(await fastq.shield(task), int)
     assert_type(await fastq.gather(task, task), list[int])
+    count, nothing = await fastq.gather(task, fastq.sleep(1))
+    assert_type(count, int)
+    assert_type(nothing, None)
     assert_type(await fastq.try_gather(task), list[Ok[int] | Err])
     assert_type(await fastq.select(task, task), tuple[int, int])
     assert_type(await channel.recv(), str)

@@ -8,15 +8,16 @@ from concurrent.futures.thread import BrokenThreadPool
 from functools import partial
 from itertools import islice
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from fastq import _core
 from fastq._api.future import Future
 from fastq._core import Phase
 from fastq._errors import log_error
 from fastq._platform import allowed_cpus
+from fastq._runtime import exit
 from fastq._runtime.config import Queue, check_count
-from fastq._runtime.life_cycle import BaseRuntime
+from fastq._runtime.life_cycle import BaseRuntime, Layout
 from fastq._runtime.workers import WorkerGroup, numbered
 from fastq._values import LOW, Priority
 
@@ -55,24 +56,35 @@ class _Pool(BaseRuntime):
     """The private runtime of one Executor."""
 
     broken = False
+    _reports_failures = False  # an Executor's futures are commonly read after its with block
 
     def __init__(self, spec: Queue, prefix: str) -> None:
         super().__init__()
         self._is_private, self.spec, self.prefix = True, spec, prefix
 
-    def _build(self) -> None:
+    def _handle(self) -> NoReturn:
+        raise AssertionError("a private runtime is never the current one")
+
+    def _start(self) -> None:
+        if exit.is_over:
+            raise RuntimeError("cannot schedule new futures after interpreter shutdown")
+        super()._start()
+
+    def _build(self) -> Layout:
         spec = self.spec
         queue = _core.ThreadQueue(
-            self, spec.name, spec.workers, capacity=spec.capacity, when_full="wait", is_high=False, is_inherited=False,
+            self, spec.name, spec.workers, capacity=spec.capacity, block=True, is_high=False, is_inherited=False,
             is_lazy=True,
         )  # fmt: skip
-        self._groups = [_PoolWorkers(self, queue)]
-        queue.serve_with(self._groups)
-        self._open({spec.name: queue}, queue, queue)
+        groups: list[WorkerGroup] = [_PoolWorkers(self, queue)]
+        queue.serve_with(groups)
+        return Layout({spec.name: queue}, queue, queue, groups)
 
 
 class Executor(_core.ExecutorCore, concurrent.futures.ThreadPoolExecutor):
     """A ThreadPoolExecutor with much less overhead. With `capacity`, submit waits while that many have not started."""
+
+    _kept_running: object = None  # the Runtime of a view, which would stop if it were dropped
 
     def __init__(
         self,
@@ -105,6 +117,7 @@ class Executor(_core.ExecutorCore, concurrent.futures.ThreadPoolExecutor):
         self = cls.__new__(cls)
         self._max_workers = runtime._find_queue(priority, queue).concurrency
         self._runtime, self._thread_name_prefix, self._shutdown = runtime, "", False
+        self._kept_running = runtime._handle()
         self._bind(runtime, priority, queue, Future, has_initializer=False)
         return self
 
@@ -127,7 +140,7 @@ class Executor(_core.ExecutorCore, concurrent.futures.ThreadPoolExecutor):
 
     def _refuse(self) -> None:
         if isinstance(self._runtime, _Pool) and self._runtime.broken:
-            raise self._runtime._groups[0].failure()
+            raise next(group for group in self._runtime._groups if group.errors).failure()
         if self._shutdown or not self._runtime._owns_this_thread():
             raise RuntimeError("cannot schedule new futures after shutdown")
 

@@ -6,6 +6,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
+from functools import partial
 from typing import Any, Generic, TypeVar, overload
 
 from fastq import _core
@@ -28,16 +29,18 @@ class Map(_core.MapCore, Generic[T]):
         self,
         fn: Callable[..., Any],
         inputs: tuple[Input, ...],
+        runtime: _core.RuntimeHandle,
         queue: _core.RuntimeQueue,
         is_high: bool,
         ordered: bool,
         window: int | None,
     ) -> None:
-        self._fn, self._queue, self._is_high, self._ordered = fn, queue, is_high, ordered
-        self._star = len(inputs) > 1
+        submit = partial(queue.submit_chunk, is_high=is_high) if isinstance(queue, RemoteBackend) else None
+        self._job = _core.MapJob(fn, len(inputs) > 1, queue, submit, bounds_memory=window is None)
+        self._runtime, self._ordered = runtime, ordered  # a Runtime that was dropped would stop
         self._chunks: deque[_core.Chunk] = deque()
         self._ahead = 0  # items pulled and not yet offered
-        self._ready = _core.Event()
+        self._ready = self._job.ready
         self._consuming = threading.Lock()
         self._input_error: BaseException | None = None
         self._used, self._closed, self._reading = True, False, True
@@ -51,45 +54,51 @@ class Map(_core.MapCore, Generic[T]):
         inputs, self._inputs = self._inputs, []
         self._is_async = is_async and any(isinstance(each, AsyncIterable) for each in inputs)
         if self._is_async:
-            self._input = _zip_async(inputs) if self._star else aiter(inputs[0])
+            self._input = _zip_async(inputs) if self._job.star else aiter(inputs[0])
         elif all(isinstance(each, Iterable) for each in inputs):
-            self._input = zip(*inputs, strict=False) if self._star else iter(inputs[0])
+            self._input = zip(*inputs, strict=False) if self._job.star else iter(inputs[0])
         else:
             raise TypeError(NEEDS_ASYNC)
 
     def _room(self) -> int:
         """How many items to read now. A large window is filled only in whole chunks."""
-        size = self._window.size
-        length = max(1, min(size, _core.MAX_WINDOW) // _core.CHUNKS_PER_WINDOW)
-        room = max(0, min(length, size - self._ahead)) if self._reading else 0
+        size, length = self._window.size, self._chunk_length()
+        if not self._reading or (self._ahead >= self._window.least and self._job.is_full()):
+            return 0
+        room = max(0, min(length, size - self._ahead))
         return room if room == length or size <= _core.EXACT_WINDOW else 0
 
-    def _launch(self, items: list[Any]) -> None:
-        if items:
-            chunk = _core.Chunk(self._fn, items, self._star, self._ready)
-            self._chunks.append(chunk)
-            self._ahead += len(items)
-            if isinstance(self._queue, RemoteBackend):
-                self._queue.submit_chunk(chunk, self._is_high)
-            else:
-                chunk.run_on(self._queue)
+    def _chunk_length(self) -> int:
+        return max(1, min(self._window.size, _core.MAX_WINDOW) // _core.CHUNKS_PER_WINDOW)
+
+    def _open_chunk(self) -> _core.Chunk:
+        """The last chunk, with room for an item."""
+        if not (self._chunks and (chunk := self._chunks[-1]).room):
+            self._chunks.append(chunk := _core.Chunk(self._job, self._chunk_length()))
+            if not self._ordered or len(self._chunks) == 1:
+                chunk.want(self._ordered)  # so that reading can stop once there is a result
+        return chunk
 
     def _read(self) -> None:
         start = time.monotonic()
         while count := self._room():
-            items = [None] * count
+            chunk = self._open_chunk()
+            room = chunk.room
             try:
-                self._reading = _core.pull(self._input, items)
+                self._reading = chunk.read(self._input, count) and not self._closed
             except Exception as error:
                 self._reading, self._input_error = False, error
-            self._launch(items)
+            self._ahead += room - chunk.room
             if time.monotonic() - start > _core.THREAD_CYCLE / 1e9 and self._has_results():
                 return  # the input is slow, and must not hold them back
 
     async def _read_async(self) -> None:
         if not self._is_async:
             return self._read()
-        while self._room() and not (self._ahead and self._has_results()):
+        if self._ahead and self._has_results():
+            return None
+        self._ready.clear()
+        while self._room() and not self._ready.is_set():
             try:
                 item = await anext(self._input)
             except StopAsyncIteration:
@@ -97,12 +106,21 @@ class Map(_core.MapCore, Generic[T]):
             except Exception as error:
                 self._reading, self._input_error = False, error
             else:
-                self._launch([item])  # at once, since the next may be long in coming
+                self._ahead += 1
+                self._open_chunk().append(item)
+        return None
+
+    def _release(self) -> None:
+        """The consumer has been through all that it was offered, which makes room for more results."""
+        if self._job.release_taken():
+            self._window.shrink()
+            for chunk in self._chunks:
+                chunk.resume()
 
     def _has_results(self) -> bool:
         """If not, the event is set when there are."""
         self._ready.clear()
-        if self._closed or not self._chunks:
+        if self._closed or not self._ahead:
             return True
         return self._chunks[0].want(True) if self._ordered else any(chunk.want(False) for chunk in self._chunks)
 
@@ -139,6 +157,7 @@ class Map(_core.MapCore, Generic[T]):
                 self._open(False)
             if self._is_async and self._reading:
                 raise TypeError(NEEDS_ASYNC)
+            self._release()
             self._read()
             if not self._has_results():
                 self._ready.wait_blocking()
@@ -156,6 +175,7 @@ class Map(_core.MapCore, Generic[T]):
             if self._inputs:
                 self._open(True)
             while not (value := self._pop()):
+                self._release()
                 await self._read_async()
                 if self._has_results():
                     self._ready.set()  # and await it anyway, which yields now and then
@@ -255,11 +275,12 @@ def map(
         raise TypeError("map() needs at least one iterable")
     if window is not None:
         check_count("window", window, 1)
-    target = _core.current_runtime()._find_queue(priority, queue)
+    runtime = _core.current_runtime()
+    target = runtime._inner._find_queue(priority, queue)
     try:
         length = min(builtins.map(len, iterables))  # type: ignore[arg-type]
     except (TypeError, OverflowError):
-        return Map(fn, iterables, target, priority is HIGH, ordered, window)
-    result: SizedMap[Any] = SizedMap(fn, iterables, target, priority is HIGH, ordered, window)
+        return Map(fn, iterables, runtime, target, priority is HIGH, ordered, window)
+    result: SizedMap[Any] = SizedMap(fn, iterables, runtime, target, priority is HIGH, ordered, window)
     result.length = length
     return result

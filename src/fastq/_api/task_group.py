@@ -1,13 +1,14 @@
 """TaskGroup: tasks that do not outlive a block."""
 
+import asyncio
+import sys
 from asyncio import CancelledError
+from contextlib import AbstractContextManager, nullcontext
 from types import TracebackType
 from typing import Self
 
 from fastq import _core
-from fastq._errors import log_error
-
-INTERRUPT_GRACE = _core.INTERRUPT_GRACE / 1e9
+from fastq._errors import is_second_interrupt, log_error
 
 
 class TaskGroup(_core.TaskGroupCore):
@@ -22,16 +23,22 @@ class TaskGroup(_core.TaskGroupCore):
     ) -> None:
         self._leave()
         try:
-            if error is not None:
-                self._abort()
-            self._run_inline()
-            self._finished.wait_blocking(INTERRUPT_GRACE if isinstance(error, KeyboardInterrupt) else None)
-        except BaseException:
-            self._abort()
-            self._finished.wait_blocking(INTERRUPT_GRACE)
-            self._log_errors()
+            self._wait(error)
+        except BaseException as interruption:
+            try:
+                self._wait(interruption)
+            finally:
+                self._log_errors()
             raise
         self._raise_errors(error)
+
+    def _wait(self, error: BaseException | None) -> None:
+        """The first Ctrl-C waits for running calls, which may use what the block has open. The second abandons them."""
+        if error is not None:
+            self._abort()
+        if not is_second_interrupt(error):
+            self._run_inline()
+            self._finished.wait_blocking()
 
     async def __aenter__(self) -> Self:
         self._enter(True)
@@ -45,10 +52,11 @@ class TaskGroup(_core.TaskGroupCore):
         if error is not None:
             self._abort()
         if isinstance(error, GeneratorExit) and self._is_in_select():
-            return self._log_errors()  # a loser is closed, and cannot wait
+            return self._log_errors()  # its select has been closed, so it cannot wait
         while not self._finished.is_set():
             try:
-                await self._finished.wait()
+                with _shield_from_anyio() if cancellation else nullcontext():
+                    await self._finished.wait()
             except CancelledError as again:
                 cancellation = again
                 self._abort()
@@ -71,3 +79,12 @@ class TaskGroup(_core.TaskGroupCore):
     def _log_errors(self) -> None:
         for error in self._errors:
             log_error("a task failed while its TaskGroup was being interrupted", error=error)
+
+
+def _shield_from_anyio() -> AbstractContextManager[object]:
+    """A cancelled scope of anyio's cancels its task again on every turn of the loop, unless a shield is in the way."""
+    anyio = sys.modules.get("anyio")
+    if anyio is None or asyncio._get_running_loop() is None:
+        return nullcontext()
+    shield: AbstractContextManager[object] = anyio.CancelScope(shield=True)
+    return shield

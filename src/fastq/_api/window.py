@@ -20,6 +20,11 @@ class Window:
         self.handed, self.handed_at = 1, math.inf  # the results that the consumer got last, and when
         self.restart(time.monotonic())
 
+    def shrink(self) -> None:
+        """Its results have filled their memory."""
+        self.size = self.floor = max(self.size // 2, self.least)
+        self.restart(time.monotonic())
+
     def restart(self, now: float) -> None:
         self.since, self.count, self.waited = now, 0, 0.0
 

@@ -9,11 +9,14 @@ import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextvars import Context
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from fastq._backends.thread import FIRST_REFCOUNT_MERGE, BackendThread, stop_all
-from fastq._core import Backend, Deadline, RuntimeCore, Task, WakeQueue, is_tracing
+from fastq._core import LOCATE_TIMEOUT, Backend, Deadline, RuntimeCore, SelectItem, Task, WakeQueue, is_tracing
 from fastq._errors import log_error
+from fastq._platform import FREE_THREADED
+from fastq._runtime.introspect import Place
 
 LoopFactory = Callable[[], asyncio.AbstractEventLoop]
 
@@ -43,16 +46,15 @@ class LoopBackend(Backend):
         for worker in self._loops:  # only its own thread can tell whether a loop has just claimed the task
             worker.wakes.call_soon(worker.cancel, task)
 
-    def coroutine_of(self, task: Task[Any]) -> object:
-        runners = (worker.runners.get(task) for worker in self._loops)
-        return next((runner.get_coro() for runner in runners if runner is not None), None)
+    def places(self, locate: Callable[[object], Place]) -> dict[Any, Place]:
+        return {task: place for worker in self._loops for task, place in worker.places(locate).items()}
 
     def stop(self, deadline: Deadline) -> None:
         stop_all([worker.thread for worker in self._loops], deadline)
 
 
 class LoopWorker:
-    """One loop on one thread. Other threads use only `post` and `wakes`."""
+    """One loop on one thread. Other threads use only `post`, `places` and `wakes`."""
 
     loop: asyncio.AbstractEventLoop
     wakes: WakeQueue
@@ -73,6 +75,21 @@ class LoopWorker:
         if not self.wakes.call_soon(self._start_task, task):
             raise RuntimeError(f"the event loop of queue {self._backend.name!r} is closed")
 
+    def places(self, locate: Callable[[object], Place]) -> dict[Task[Any], Place]:
+        """Without a GIL, only the loop's thread may look at its coroutines. If it is stuck, they are left out."""
+
+        def find() -> dict[Task[Any], Place]:
+            return {task: locate(runner.get_coro()) for task, runner in self.runners.copy().items()}
+
+        if not FREE_THREADED or not self.runners or asyncio._get_running_loop() is self.loop:
+            return find()
+        found: SimpleQueue[dict[Task[Any], Place]] = SimpleQueue()
+        self.wakes.call_soon(lambda _: found.put(find()), None)
+        try:
+            return found.get(timeout=LOCATE_TIMEOUT / 1e9)
+        except Empty:
+            return {}
+
     def cancel(self, task: Task[Any]) -> None:
         if runner := self.runners.get(task):
             runner.cancel()
@@ -81,7 +98,13 @@ class LoopWorker:
         self._lifetime = asyncio.Runner(loop_factory=self._loop_factory)
         self.loop = self._lifetime.get_loop()
         self.wakes = WakeQueue(self.loop)
-        self._backend.adopt_thread(lambda: self._tasks.get(asyncio.current_task(self.loop)))
+        self._backend.adopt_thread(self._current_task)
+
+    def _current_task(self) -> Task[Any] | None:
+        runner = asyncio.current_task(self.loop)
+        while isinstance(runner, SelectItem):
+            runner = runner._caller
+        return self._tasks.get(runner)
 
     def _serve(self) -> None:
         with self._lifetime:  # ends as asyncio.run does: stray tasks are cancelled and async generators closed
@@ -92,8 +115,9 @@ class LoopWorker:
                     log_error("the event loop of queue %r ignored an attempt to exit", self._backend.name, error=error)
 
     def _finish(self, _: None) -> None:
-        self._finished = True
-        self.loop.stop()
+        if not self._finished:  # or it would stop the loop in the middle of its clean-up
+            self._finished = True
+            self.loop.stop()
 
     def _start(self, task: Task[Any]) -> None:
         name = getattr(task, "name", None)  # an Executor's future has none

@@ -52,15 +52,20 @@ class PendingChunk:
 
     def __init__(self, chunk: Chunk) -> None:
         self.chunk = chunk
-        self.unsent = range(len(chunk.items))
+        self.unsent = range(0)  # until its task is claimed, the chunk keeps the items
         self.slices_out = 0
         self.claimed = False
 
     def __call__(self) -> None:
         """Never called: a task's work has to be callable."""
 
+    def calls(self) -> int:
+        return len(self.unsent) if self.claimed else self.chunk.unclaimed
+
     def cancel_rest(self, task: Task[Any]) -> None:
-        if self.unsent:
+        if not self.claimed:
+            self.chunk.fail_rest(TaskCancelled("the map was cancelled"))
+        elif self.unsent:
             self.chunk.fail(self.unsent.start, TaskCancelled("the map was cancelled"))
 
 
@@ -87,7 +92,7 @@ class PendingQueue:
 
     def add(self, task: Task[Any], work: Callable[..., Any]) -> None:
         if type(work) is PendingChunk:
-            self._entries.append((task, kind_of(work.chunk.fn), work))
+            self._entries.append((task, kind_of(work.chunk.job.fn), work))
         else:
             self._entries.append((task, kind_of(work), None))
 
@@ -99,7 +104,7 @@ class PendingQueue:
         """About how many calls wait. A map has only a few chunks at a time, so looking at the front is enough."""
         count = len(self._entries)
         chunks = [self._entries[index][2] for index in range(min(count, 8))]
-        return count + sum(len(pending.unsent) - 1 for pending in chunks if pending is not None)
+        return count + sum(max(0, pending.calls() - 1) for pending in chunks if pending is not None)
 
     def take(self, most: int) -> list[Assignment]:
         """Claim the contents of one batch. Empty if the tasks at the front had been cancelled."""
@@ -134,17 +139,18 @@ class PendingQueue:
         return assignments
 
     def _take_slice(self, task: Task[Any], kind: Hashable, pending: PendingChunk, most: int) -> Assignment | None:
-        pending.claimed = pending.claimed or self._backend.claim(task) is not None
-        if not pending.claimed or self._backend.is_cancel_requested(task):
+        if not pending.claimed and self._backend.claim(task) is not None:
+            pending.unsent, pending.claimed = pending.chunk.claim_rest(), True
+        if not pending.unsent or self._backend.is_cancel_requested(task):
             self._drop_next()
             return None
-        start, chunk = pending.unsent.start, pending.chunk
+        sent, chunk = pending.unsent[:most], pending.chunk
         pending.unsent = pending.unsent[most:]
         pending.slices_out += 1
         if not pending.unsent:
             self._entries.popleft()
-        calls = CallGroup(chunk.fn, chunk.items[start : start + most], chunk.star)
-        return Assignment(kind, calls, [task], pending, start)
+        calls = CallGroup(chunk.job.fn, chunk.items[sent.start : sent.stop], chunk.job.star)
+        return Assignment(kind, calls, [task], pending, sent.start)
 
     def _drop_next(self) -> None:
         task, _, pending = self._entries.popleft()
@@ -172,7 +178,8 @@ def deliver(backend: Backend, assignment: Assignment, outcome: Outcome) -> None:
                 backend.resolve(task, values[index])
     else:
         good = min(errors, default=len(values))
-        pending.chunk.deliver(assignment.start, values[:good])
+        del values[good:]
+        pending.chunk.deliver(assignment.start, values)
         if errors:
             pending.chunk.fail(assignment.start + good, errors[good])
         pending.slices_out -= 1

@@ -15,7 +15,6 @@ from fastq._backends.thread import FIRST_REFCOUNT_MERGE, BackendThread, stop_all
 from fastq._backends.wire import Batch, Outcome, open_reply
 from fastq._core import POOL_CHECK_INTERVAL, Backend, Chunk, Deadline, RuntimeCore, Task, is_tracing, when_done
 from fastq._platform import usable_cpus
-from fastq._runtime.exit import drain_first
 
 CHECK_INTERVAL = POOL_CHECK_INTERVAL / 1e9
 
@@ -55,7 +54,6 @@ class RemoteBackend(Backend):
 
     def start(self) -> None:
         self._thread.start()
-        drain_first()  # an executor's own exit hook would refuse the tasks that still wait here
 
     def submit(self, task: Task[Any], is_high: bool, work: Callable[..., Any]) -> None:
         (self._high if is_high else self._low).add(task, work)
@@ -64,6 +62,7 @@ class RemoteBackend(Backend):
             self._events.put(None)
 
     def submit_chunk(self, chunk: Chunk, is_high: bool) -> None:
+        """Have the items of a map's chunk sent: those that it has by the time that their turn comes."""
         pending = PendingChunk(chunk)
         task = self.spawn(pending, (), is_high)
         when_done(task, pending.cancel_rest)

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from functools import partial
+from queue import SimpleQueue
 
 from fastq import _core
 from fastq._platform import FREE_THREADED
@@ -13,58 +13,70 @@ FIRST_REFCOUNT_MERGE = _core.FIRST_REFCOUNT_MERGE / 1e9 if FREE_THREADED else No
 
 
 class BackendThread:
-    """Runs `set_up` and then `serve`, which is to return once another thread has called `request_stop`."""
+    """Runs `set_up` and then `serve`, which is to return once another thread has called `request_stop`.
+
+    Each caller of `start` starts a thread, and the first of those to be set up serves. So a caller holds no lock, and a
+    signal handler that interrupts it can spawn, and call `start` again.
+    """
 
     def __init__(
         self, name: str, set_up: Callable[[], None], serve: Callable[[], None], request_stop: Callable[[], object]
     ) -> None:
         self._name = name
         self._set_up, self._serve, self._request_stop = set_up, serve, request_stop
-        self._lock = threading.Lock()  # for the rest
-        self._ready: Future[threading.Thread] | None = None
+        self._lock = threading.Lock()  # held during set-up
+        self._setting_up: threading.Thread | None = None
+        self.serving: threading.Thread | None = None
         self._stopped = False
 
     def start(self) -> None:
         """Return once the thread is set up, or raise what prevented that. A later call tries again."""
+        if self.serving is not None:
+            return
+        if self._setting_up is not None and self._setting_up.ident == threading.get_ident():
+            raise RuntimeError(f"{self._name} cannot spawn onto its own queue before it has started")
+        outcome: SimpleQueue[BaseException | None] = SimpleQueue()
+        _core.start_thread(self._name, partial(self._main, outcome))
+        if (error := outcome.get()) is not None:
+            raise error
+
+    def _main(self, outcome: "SimpleQueue[BaseException | None]") -> None:
+        try:
+            serves = self._set_up_once()
+        except BaseException as error:
+            outcome.put(error)
+            return
+        outcome.put(None)
+        if serves:
+            if self._stopped:  # stop came too early to see this thread
+                self._request_stop()
+            self._serve()
+
+    def _set_up_once(self) -> bool:
         with self._lock:
             if self._stopped:
                 raise RuntimeError("the runtime has been shut down")
-            ready = self._ready
-            if ready is None or _has_failed(ready):
-                ready = Future()
-                main = partial(self._main, ready)
-                self._ready = ready  # no signal is handled between this and the start, which always settles it
-                _core.start_thread(self._name, main, ready.cancel)
-        ready.result()
-
-    def _main(self, ready: Future[threading.Thread]) -> None:
-        try:
-            self._set_up()
-        except BaseException as error:
-            ready.set_exception(error)
-        else:
-            ready.set_result(threading.current_thread())
-            self._serve()
+            if self.serving is not None:
+                return False
+            self._setting_up = threading.current_thread()
+            try:
+                self._set_up()
+                self.serving = self._setting_up
+            finally:
+                self._setting_up = None
+            return True
 
     def stop(self) -> None:
-        with self._lock:
-            ready = None if self._stopped else self._ready
-            self._stopped = True
-        if ready is not None:
-            ready.add_done_callback(lambda ready: _has_failed(ready) or self._request_stop())
+        self._stopped = True
+        if self.serving is not None:
+            self._request_stop()
 
     def join(self, deadline: _core.Deadline) -> None:
-        ready = self._ready
-        if ready is None or ready.cancelled() or ready.exception(deadline.remaining()) is not None:
-            return
-        if (thread := ready.result()) is not threading.current_thread():
+        thread = self._setting_up or self.serving
+        if thread is not None and thread is not threading.current_thread():
             thread.join(deadline.remaining())
             if thread.is_alive():
                 raise TimeoutError(f"thread {self._name} did not stop in time")
-
-
-def _has_failed(ready: Future[threading.Thread]) -> bool:
-    return ready.done() and (ready.cancelled() or ready.exception() is not None)
 
 
 def stop_all(threads: Sequence[BackendThread], deadline: _core.Deadline) -> None:

@@ -191,5 +191,5 @@ def _convert_each(convert: Callable[[Any], Any], objects: list[Any], errors: Err
 
 
 def _noted(error: BaseException, doing: str) -> BaseException:
-    error.add_note(f"fastq was {doing} of a task that groups in another process")
+    error.add_note(f"fastq was {doing} of a task that runs in another process")
     return error

@@ -5,6 +5,7 @@
 cdef enum:
     SPIN = 60_000              # about what parking and being woken costs, so a longer spin cannot pay
     SPIN_BEFORE_YIELD = 5_000  # a thread on another CPU mostly answers within this; after it, it may be queued on ours
+    MAX_SKIPPED_SPINS = 512    # twice the most that are left out; spins in vain then cost a quarter of a µs each
 
 # Run queues. The intervals count takes, and are primes so that they do not fall into step with a workload.
 cdef enum:
@@ -52,7 +53,6 @@ cdef enum:
 
 # Event loops
 cdef enum:
-    MAX_SKIPPED_SPINS = 256   # after spins in vain; keeps their cost under 1 µs an await
     MAX_BRIEF_GATHER = 8      # with more items left, a gather seldom ends within a spin
     MAX_LOOP_TURN = 50_000    # for which a wake queue may keep its loop from other work by spinning
     MAX_WAKES_PER_TURN = 128  # so that a flood of wakes or spawns does not keep a loop from its sockets
@@ -62,33 +62,47 @@ cdef enum:
     SIGNAL_INTERVAL = 40_000_000     # a signal that the OS gives to another thread does not wake the main one
     DEADLOCK_INTERVAL = 500_000_000  # long enough for a spare thread to start
     BLOCKED_MERGE_INTERVAL = 2_000_000_000  # for any other thread to free what it made and others dropped
-    DEADLOCK_CHECKS = 10             # in a row, for a wait that might yet be ended from outside
+    STARVED_CHECKS = 4               # in a row before a queue gets more spares, so that a burst of waits gets none
+    SPARES_INTERVAL = 2_000_000_000  # between two such grants: about a hundred threads a second
     KEEP_ALIVE = 1_000_000_000       # of an idle spare; starting one again costs a ten-thousandth of this
     DRIVER_KEEP_ALIVE = 100_000_000  # of the timer driver, with no runtime or timer left
     TIMER_BACKOFF = 1_000_000        # of the driver while workers fire timers; the most that it can make one late
     THREAD_RETRY = 20_000_000        # after a thread has failed to start
+    CALLBACK_STALL = 2_000_000       # a callback that takes longer no longer holds up the next
+    FIRST_JOB_WAIT = 100_000_000     # for an Executor's first job to start; enough on a busy machine too
     DEFER_DELAY = 1_000_000          # for work that nobody waits for, so that one wake of the driver serves much of it
     MEMORY_RETRY = 1_000_000         # after a wake has found no memory for its entry
 
 # Sizes
 cdef enum:
     SHARDS = 64                # of the task registry and the timers: one a thread, on all but the largest machines
-    MAX_INLINE_DEPTH = 64      # tasks that run inside one another's joins; far below what a C stack holds
-    MAX_DROP_DEPTH = 50        # of CancelOnDrop handles that free one another; as CPython's trashcan
+    MAX_INLINE_DEPTH = 64      # tasks that run inside one another's joins; deeper, their tracebacks and locks pile up for no gain in speed
+    INLINE_STACK_SHARE = 32    # they may fill one part in this of the stack, so the next has about what a new thread has
+    MAX_NESTING = 16           # of schedule functions that run a task at once, or of handles that free one another
     MIN_CHANNEL_BUFFER = 8     # one cache line
     KEPT_CHANNEL_BUFFER = 1024  # a larger one is given back when it empties
     NATIVE_PIECE = 100_000     # how long HIGH may wait behind parallel_for; far above the cost of claiming a piece
+
+# The memory of a map's results
+cdef enum:
+    MAX_RESULT_BYTES = 64_000_000  # that wait for the consumer, as the API promises
+    MIN_COUNTED_BYTES = 1024       # a whole window of smaller results is only 4 MB
+    MAX_SHARERS = 4                # an object with more references than this is somebody else's
+    MAX_SIZE_DEPTH = 32            # of the objects that a result refers to; bounds the stack
+    MAX_MEASURED_TYPES = 1024      # that are remembered, since a program can make classes without end
+    BYTES_A_NANOSECOND = 1         # about how fast fresh memory fills, for objects that do not tell their size
 
 # The Python layer imports these from the extension.
 cpdef enum:
     # Without a GIL, an object that one thread made and another dropped is freed only when its maker next runs Python.
     # So an idle thread wakes after this long, then after twice as long, and so on.
     FIRST_REFCOUNT_MERGE = 10_000_000
-    MAX_SPARES = 256                  # threads that stand in for a group's blocked workers; as in Java's ForkJoinPool
+    MAX_SPARES = 256                  # threads that stand in at once for a group's blocked workers; as in Java's ForkJoinPool
     SHUTDOWN_RECHECK = 50_000_000     # what shutdown must wait for can change, as when a task is detached
     SNAPSHOT_COST = 2_000             # for each task; the rechecks slow down so as not to fill the time
     MAX_CANCEL_ROUNDS = 4             # of clean-up that spawns more work, before new tasks are cancelled at once
-    INTERRUPT_GRACE = 50_000_000      # for which Ctrl-C waits for what it cancelled: too short for a person to notice
+    INTERRUPT_GRACE = 50_000_000      # for which a second Ctrl-C still waits: too short for a person to notice
+    LOCATE_TIMEOUT = 200_000_000      # for which dump waits for a loop, which may be the very thing that is stuck
 
     # map
     MAX_WINDOW = 4096                 # items; beyond this, hand-over no longer shows even for a trivial function

@@ -1,24 +1,24 @@
 """What happens to runtimes when the program ends or forks.
 
-Exit has two stages. The first runs before the hooks of concurrent.futures and loky, whose pools our tasks may need,
-and before non-daemon threads are joined: it waits for the work, and refuses nothing. The second shuts down:
-straight after, if there is no such thread, and else once they have ended.
+Python ends by calling threading._shutdown, as does a child of multiprocessing. That closes the standard library's pools,
+and then joins the threads that are not daemons. fastq wraps it:
+
+1. Before, it waits for the work and refuses nothing, so tasks can do all that the main script could, such as starting a
+   pool. If no other thread is left to spawn, it also shuts the runtimes down, while those pools still serve clean-up.
+2. After, it shuts down what the other threads have used.
+3. An atexit hook shuts down what other hooks have used. From then on, no runtime starts.
 """
 
 import atexit
 import contextlib
+import logging
 import sys
 import threading
-from collections.abc import Iterator
 from typing import Protocol
 
 from fastq import _core, _platform
-from fastq._errors import require_internal
-
-require_internal(
-    isinstance(getattr(threading, "_threading_atexits", None), list) and hasattr(threading, "_SHUTTING_DOWN"),
-    "threading's exit hooks",
-)
+from fastq._errors import is_second_interrupt, log_error, require_internal
+from fastq._runtime.generators import under_block_on
 
 
 class Stoppable(Protocol):
@@ -28,32 +28,24 @@ class Stoppable(Protocol):
 
     def shutdown(self, cancel: bool = False, timeout: float | None = None) -> None: ...
     def _drain(self) -> bool: ...
-    def _cancel_all(self) -> None: ...
+    def _cancel_all(self) -> int: ...
     def _backends(self) -> list[_core.Backend]: ...
     def _after_fork(self) -> None: ...
 
 
 running: set[Stoppable] = set()
-_interrupted = False
-_over = False
+is_over = False
+_interrupts = 0  # since exit began
 
 
 def check_not_over() -> None:
-    if _over:  # nothing would wait for its work
+    if is_over:  # nothing would wait for its work
         raise RuntimeError("cannot start a runtime after interpreter shutdown")
 
 
 def register(runtime: Stoppable) -> None:
     check_not_over()
     running.add(runtime)
-    drain_first()
-
-
-def drain_first() -> None:
-    """Make the first stage run ahead of every hook that is registered so far."""
-    hooks = threading._threading_atexits  # type: ignore[attr-defined]
-    if hooks[-1:] != [_drain]:
-        hooks.append(_drain)
 
 
 def _ended_by() -> BaseException | None:
@@ -64,59 +56,80 @@ def _ended_by() -> BaseException | None:
     return error if error.__traceback__.tb_frame.f_back is None else None  # debuggers and pytest set it too
 
 
+def _count_interrupts() -> int:
+    """The first Ctrl-C cancels the work and waits for running calls, and the second abandons those."""
+    return _interrupts + isinstance(_ended_by(), KeyboardInterrupt) + is_second_interrupt(_ended_by())
+
+
 def _cancels(runtime: Stoppable) -> bool:
-    error = _ended_by()
-    return _interrupted or isinstance(error, KeyboardInterrupt) or (error is not None and not runtime._is_private)
+    return _count_interrupts() > 0 or (_ended_by() is not None and not runtime._is_private)
 
 
-@contextlib.contextmanager
-def _threads_allowed() -> Iterator[None]:
-    """Our tasks may import modules that register exit hooks, which threading refuses once it is shutting down."""
-    was, threading._SHUTTING_DOWN = threading._SHUTTING_DOWN, False  # type: ignore[attr-defined]
-    try:
-        yield
-    finally:
-        threading._SHUTTING_DOWN = was  # type: ignore[attr-defined]
+def _on_interrupt() -> None:
+    global _interrupts
+    _interrupts += 1
+    count = sum(runtime._cancel_all() for runtime in running.copy())
+    if count and _count_interrupts() == 1:
+        log_error("KeyboardInterrupt during exit: cancelled %d unfinished tasks", count, level=logging.WARNING)
 
 
 def _drain() -> None:
-    global _interrupted
     try:
-        with _threads_allowed():
-            for runtime in filter(_cancels, running.copy()):
-                runtime._cancel_all()
-            while any(runtime._drain() for runtime in running.copy() if not _cancels(runtime)):
-                pass  # the tasks of one may have started another
-    except KeyboardInterrupt:
-        _interrupted = True
-        for runtime in running.copy():
+        for runtime in filter(_cancels, running.copy()):
             runtime._cancel_all()
-    multiprocessing = sys.modules.get("multiprocessing")
-    alone = all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate())
-    if alone or (multiprocessing and multiprocessing.parent_process()):  # whose children may skip atexit
-        with _threads_allowed():
-            stop()
+        while any(runtime._drain() for runtime in running.copy() if not _cancels(runtime)):
+            pass  # the tasks of one may have started another
+    except KeyboardInterrupt:
+        _on_interrupt()
 
 
 def stop() -> None:
-    global _interrupted
-    while running:
-        runtime = running.pop()
+    while running or under_block_on.live:
         try:
-            runtime.shutdown(cancel=_cancels(runtime), timeout=_core.INTERRUPT_GRACE / 1e9 if _interrupted else None)
+            if not running:
+                under_block_on.close_all()
+            for runtime in running.copy():
+                _stop(runtime)
+                running.discard(runtime)
         except KeyboardInterrupt:
-            _interrupted = True
-            running.add(runtime)
-        except (TimeoutError, RuntimeError):
-            for backend in runtime._backends():
-                with contextlib.suppress(TimeoutError):
-                    backend.stop(_core.Deadline(0))
+            _on_interrupt()
+
+
+def _stop(runtime: Stoppable) -> None:
+    try:
+        runtime.shutdown(_cancels(runtime), _core.INTERRUPT_GRACE / 1e9 if _count_interrupts() > 1 else None)
+    except (TimeoutError, RuntimeError):
+        for backend in runtime._backends():
+            with contextlib.suppress(TimeoutError):
+                backend.stop(_core.Deadline(0))
+
+
+def _shutdown() -> None:
+    _drain()
+    if all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate()):
+        stop()
+    try:
+        _join_threads()
+    except KeyboardInterrupt:
+        _on_interrupt()
+        raise
+    finally:
+        stop()
+    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
+        atexit.register(id, _FinishLast())  # a forked child has dropped the hooks that it inherited
 
 
 def _finish() -> None:
-    global _over
+    global is_over
     stop()
-    _over = True
+    is_over = True
+
+
+class _FinishLast:
+    """atexit frees the arguments of its hooks once all have run."""
+
+    def __del__(self) -> None:
+        _finish()
 
 
 def _after_fork() -> None:
@@ -127,5 +140,7 @@ def _after_fork() -> None:
         runtime._after_fork()
 
 
+require_internal(callable(getattr(threading, "_shutdown", None)), "threading's function for exit")
+_join_threads, threading._shutdown = threading._shutdown, _shutdown  # type: ignore[attr-defined]
 atexit.register(_finish)
 _platform.after_fork_in_child(_after_fork)

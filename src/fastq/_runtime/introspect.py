@@ -6,6 +6,8 @@ from types import CodeType
 
 from fastq import _core
 
+Place = tuple[CodeType, int] | None
+
 
 @dataclass(frozen=True)
 class QueueStats:
@@ -25,24 +27,25 @@ def stats(runtime: _core.RuntimeCore) -> dict[str, QueueStats]:
     return {name: QueueStats(queue.workers, *_core.count_tasks(queue)) for name, queue in queues.items()}
 
 
-def dump(runtime: _core.RuntimeCore) -> str:
-    return describe(_core.unfinished(runtime))
-
-
-def describe(tasks: Sequence[_core.JoinHandle], most: int | None = None) -> str:
-    lines = [_line(task) for task in tasks[:most]]
+def describe(runtime: _core.RuntimeCore, tasks: Sequence[_core.JoinHandle], most: int | None = None) -> str:
+    places: dict[_core.JoinHandle, Place] = {}
+    for queue in (runtime._queues or {}).values():
+        if isinstance(queue, _core.Backend):
+            places |= queue.places(_locate)
+    lines = [_line(task, places.get(task)) for task in tasks[:most]]
     if len(tasks) > len(lines):
         lines.append(f"and {len(tasks) - len(lines)} more")
     return "\n".join(lines)
 
 
-def _line(task: _core.JoinHandle) -> str:
+def _line(task: _core.JoinHandle, place_on_backend: Place) -> str:
     name, queue, state, place = _core.describe(task, _locate)
+    place = place or place_on_backend
     where = f" at {place[0].co_filename}:{place[1]} in {place[0].co_qualname}" if place else ""
     return f"{name!r} on {queue!r}: {state}{where}"
 
 
-def _locate(coroutine: object) -> tuple[CodeType, int] | None:
+def _locate(coroutine: object) -> Place:
     """The innermost line of a suspended coroutine that is not fastq's or asyncio's own."""
     place = None
     while frame := getattr(coroutine, "cr_frame", None) or getattr(coroutine, "gi_frame", None):

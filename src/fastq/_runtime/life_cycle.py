@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import threading
+from functools import partial
+from typing import NamedTuple
 
 from fastq import _core
 from fastq._core import Phase
@@ -14,17 +16,25 @@ from fastq._runtime.workers import WorkerGroup, until_recheck
 WARN_AFTER = 5.0  # seconds after which shutdown logs what it waits for, as the API promises
 
 
+class Layout(NamedTuple):
+    queues: dict[str, _core.RuntimeQueue]
+    high: _core.RuntimeQueue
+    low: _core.RuntimeQueue
+    groups: list[WorkerGroup]
+
+
 class BaseRuntime(_core.RuntimeCore):
     """The life cycle that Runtime shares with an Executor's private pool."""
+
+    _reports_failures = True  # at shutdown, those that nobody has retrieved
 
     def __init__(self) -> None:
         exit.check_not_over()
         self._lock = threading.RLock()
         self._groups: list[WorkerGroup] = []
-        self._generators = Generators(self)
+        self._generators = Generators(partial(_core.spawn_inside, self))
 
-    def _build(self) -> None:
-        """Make the queues and the worker groups, and call _open."""
+    def _build(self) -> Layout:
         raise NotImplementedError
 
     def _on_close(self) -> None:
@@ -47,17 +57,23 @@ class BaseRuntime(_core.RuntimeCore):
             return
         try:
             with self._lock:
-                if self._phase != Phase.NEW:
-                    return
-                exit.register(self)
-                self._build()
-                for group in self._groups:
-                    group.start()
-            for group in self._groups:
-                group.await_initializers()
+                started = self._start_threads() if self._phase == Phase.NEW else {}
+            for group, count in started.items():
+                group.await_initializers(count)
         except BaseException:
             self.shutdown()
             raise
+
+    def _start_threads(self) -> dict[WorkerGroup, int]:
+        """How many it has started of each group. A signal handler that spawns can run all of this in the middle of it."""
+        exit.register(self)
+        layout = self._build()
+        self._groups += layout.groups
+        for group in layout.groups:
+            _core.register_group(group)
+        if not self._open(layout.queues, layout.high, layout.low):
+            return {}  # its groups will have no work, and go at shutdown
+        return {group: group.grow(group.eager, eager=True) for group in layout.groups}
 
     def _advance(self, phase: int) -> None:
         with self._lock:
@@ -71,8 +87,10 @@ class BaseRuntime(_core.RuntimeCore):
         self._advance(Phase.DRAINING)
         return _Shutdown(self, None).finish_foreground()
 
-    def _cancel_all(self) -> None:
-        _core.cancel_together(_core.unfinished(self), let_start=False)
+    def _cancel_all(self) -> int:
+        """Returns how many tasks there were."""
+        _core.cancel_together(tasks := _core.unfinished(self), let_start=False)
+        return len(tasks)
 
     def _retire(self) -> None:
         """Finish the work and stop, without keeping the caller."""
@@ -86,9 +104,9 @@ class BaseRuntime(_core.RuntimeCore):
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
-        self._groups, self._generators = [], Generators(self)
+        self._groups, self._generators = [], Generators(partial(_core.spawn_inside, self))
         closed = self._phase > Phase.DRAINING
-        self._open(None, None, None)
+        self._forget_queues()
         self._phase = Phase.STOPPED if closed else Phase.NEW
 
 
@@ -112,7 +130,7 @@ class _Shutdown:
             runtime._cancel_all()
             raise
         self.stop_threads()
-        if not runtime._is_private:  # an Executor's futures are commonly read after its with block
+        if runtime._reports_failures:
             _core.report_failures(runtime)
 
     def finish_foreground(self) -> bool:
@@ -156,7 +174,8 @@ class _Shutdown:
         if tasks and self.warn_at.remaining() == 0:
             self.warn_at = _core.Deadline(None)
             waiting = [task for task in tasks if not task.done()]
-            log_error("shutdown is waiting for:\n%s", introspect.describe(waiting, most=20), level=logging.WARNING)
+            text = introspect.describe(self.runtime, waiting, most=20)
+            log_error("shutdown is waiting for:\n%s", text, level=logging.WARNING)
 
     def stop_threads(self) -> None:
         groups = self.runtime._groups

@@ -34,12 +34,8 @@ class WorkerGroup(_core.WorkerGroupCore):
         self.unregistered = False
         self.errors: list[BaseException] = []
 
-    def start(self) -> None:
-        _core.register_group(self)
-        self.grow(self.eager, eager=True)
-
-    def await_initializers(self) -> None:
-        for _ in range(self.eager if self.spec.initializer else 0):
+    def await_initializers(self, threads: int) -> None:
+        for _ in range(threads if self.spec.initializer else 0):
             self.initialized.acquire()
         if self.errors:
             raise self.errors[0]
@@ -109,7 +105,7 @@ def build(
             spec.name,
             spec.workers,
             capacity=spec.capacity,
-            when_full="block" if spec.block else "refuse",
+            block=spec.block,
             is_high=spec is high and sum(map(is_ordinary, specs)) > 1,
             is_inherited=is_ordinary(spec),
             is_lazy=not is_ordinary(spec) and spec.workers > 0,

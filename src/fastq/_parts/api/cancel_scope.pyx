@@ -8,45 +8,61 @@ cimport fastq._parts.platform.os as os
 cimport fastq._parts.task.state as state
 cimport fastq._parts.util.spin as spin
 
-from asyncio import CancelledError
-from asyncio import current_task as current_asyncio_task
+from asyncio import CancelledError, current_task as current_asyncio_task
 
 cdef enum:
     UNENTERED
     INSIDE
     FIRED      # the block is to be cancelled
-    DELIVERED  # the cancellation has been requested of the task
+    DELIVERED  # the cancellation has been requested of its host
     LEFT
+
+
+cdef object current_host():
+    """What has to be cancelled to interrupt the running coroutine: a SelectItem, an asyncio task or a fastq task."""
+    item = current_item()
+    if item is not None:
+        return item
+    cdef StepFrame* frame = current_step(thread_local())
+    loop = awaiting_loop(frame)
+    return <object>frame.task if loop is None else current_asyncio_task(loop)
+
+
+cdef int cancel_again(host) except -1:
+    """Have a cancellation that was delivered, and has given way to another outcome, delivered at the next await."""
+    if isinstance(host, BaseTask):
+        state.rethrow(&(<BaseTask>host).state)
+    elif type(host) is SelectItem:
+        (<SelectItem>host).interrupt(None)
+    elif host is not None:
+        # Not at once: the request may be a timeout's, which is about to take it back. Before 3.13 that would be too late.
+        host.get_loop().call_soon(cancel_if_requested, host)
+    return 0
+
+
+def cancel_if_requested(host):
+    if host.cancelling() and host.cancel():
+        host.uncancel()
 
 
 @cython.no_gc_clear
 cdef class CancelScope(Wakeable):
-    """Cancels the block that one fastq or asyncio task is in, and can tell that from any other cancellation."""
+    """Cancels the block that one coroutine is in, and can tell that from any other cancellation."""
 
     cdef spin.Lock lock
     cdef int stage
-    cdef BaseTask task
-    cdef object host      # or the asyncio task
-    cdef Select select    # or the select in whose item at index the block is
-    cdef Wakeable waker   # of that select
-    cdef Py_ssize_t index
-    cdef uint32_t before  # the task's state, or the host's count of cancellations
+    cdef object host      # see current_host; None in a plain with block
+    cdef uint32_t before  # a fastq task's state, or another host's count of cancellations
 
     cdef int enter(self, bint is_async) except -1:
-        cdef ThreadLocal tls = thread_local()
-        cdef Select select = polling_select() if is_async else None
-        is_async = is_async and select is None
-        loop = awaiting_loop(tls) if is_async else None
-        host = current_asyncio_task(loop) if loop is not None else None
-        cdef BaseTask task = <BaseTask>tls.step.task if is_async and loop is None else None
-        cdef uint32_t before = host.cancelling() if host is not None else 0
+        host = current_host() if is_async else None
+        cdef uint32_t before = 0
+        if host is not None:
+            before = state.read(&(<BaseTask>host).state) if isinstance(host, BaseTask) else host.cancelling()
         spin.lock_object(&self.lock)
         cdef bint fresh = self.stage == UNENTERED
         if fresh:
-            self.stage, self.task, self.host = INSIDE, task, host
-            self.before = state.read(&self.task.state) if task is not None else before
-            if select is not None:
-                self.select, self.waker, self.index = select, select.waker, select.index
+            self.stage, self.host, self.before = INSIDE, host, before
         spin.unlock_object(&self.lock)
         if not fresh:
             raise RuntimeError(f"a {type(self).__name__} can be entered only once")
@@ -55,43 +71,40 @@ cdef class CancelScope(Wakeable):
     cdef void wake(self) noexcept:
         spin.lock_object(&self.lock)
         cdef bint fires = self.stage == INSIDE
-        task, host = self.task, self.host
+        host = self.host
+        cdef bint is_task = isinstance(host, BaseTask)
         if fires:
-            self.stage = DELIVERED if task is not None and state.request_throw(&self.task.state, 0, 0) else FIRED
+            self.stage = DELIVERED if is_task and state.request_throw(&(<BaseTask>host).state, 0, 0) else FIRED
         spin.unlock_object(&self.lock)
-        if fires and task is not None:
-            wake_task(task, BACK)
-        elif fires and self.select is not None:
-            self.select.fired.append(self)
-            self.waker.wake()
-        elif fires and host is not None:
-            WakeQueue(host.get_loop()).call_soon(self._cancel_host, host)
+        if not fires or host is None:
+            return
+        if is_task:
+            wake_task(<BaseTask>host, BACK)
+        elif type(host) is SelectItem:
+            (<SelectItem>host).call_soon(self._deliver)
+        else:
+            WakeQueue(host.get_loop()).call_soon(self._deliver, host)
 
-    cdef bint deliver(self) noexcept:
-        """Call on the block's own thread, just before cancelling it. False if the block has ended meanwhile."""
+    def _deliver(self, host):
+        """On the block's own thread, cancel it, unless it has ended meanwhile."""
         spin.lock_object(&self.lock)
         cdef bint delivers = self.stage == FIRED
         if delivers:
             self.stage = DELIVERED
         spin.unlock_object(&self.lock)
-        return delivers
-
-    def _cancel_host(self, host):
-        if self.deliver():
+        if delivers:
             host.cancel()
 
     cdef bint leave(self) except -1:
-        """End the block. Returns whether this scope has cancelled the task, and nobody else has."""
+        """End the block. Returns whether this scope has cancelled its host, and nobody else has."""
         spin.lock_object(&self.lock)
         cdef bint delivered = self.stage == DELIVERED
         self.stage = LEFT
         spin.unlock_object(&self.lock)
         if not delivered:
             return False
-        if self.task is not None:
-            return state.uncancel(&self.task.state, self.before)
-        if self.select is not None:
-            return not self.select.cancelling
+        if isinstance(self.host, BaseTask):
+            return state.uncancel(&(<BaseTask>self.host).state, self.before)
         return self.host.uncancel() <= self.before
 
 

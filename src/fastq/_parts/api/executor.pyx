@@ -1,12 +1,14 @@
 # The core of Executor and its futures. fastq/_api/executor.py has the rest.
 cimport cython
 from cpython.object cimport PyObject
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.capi as capi
+cimport fastq._parts.platform.os as os
 cimport fastq._parts.platform.slots as slots
 cimport fastq._parts.task.state as state
+cimport fastq._parts.tuning as tuning
 from fastq._parts.platform.atomics cimport word
 
 import threading
@@ -25,14 +27,23 @@ cdef class FutureCore(JoinHandle):
     cdef void on_start(self) noexcept:
         context = getattr(pool_thread, "context", None) if self.has_initializer else None
         if context is not None:
-            capi.decref(self.context)
-            self.context = new_reference(<object>capi.context_vars(<PyObject*>context)[0])
+            set_variables(self, private_copy(capi.context_vars(<PyObject*>context)[0]))
 
     cdef bint goes_on_with(self, result) except -1:
         return False
 
     cdef object failure_for(self, error):
-        return new_failure(error, self.label)
+        return new_failure(error, self)
+
+    def result(self, timeout=None):
+        """Block for the value, or raise the call's exception."""
+        wait_for_future(self, timeout)
+        return unwrap(self)
+
+    def exception(self, timeout=None):
+        """Block until it is done. Its exception, or None."""
+        wait_for_future(self, timeout)
+        return error_of(self)
 
     def cancel(self):
         """Cancel it, unless it is running or has finished."""
@@ -102,6 +113,14 @@ def keep_initializer_context():
     pool_thread.context = copy_context()
 
 
+cdef void wait_until_started(BaseTask task) noexcept:
+    """The standard pool's first job is running by the time that submit returns, and programs count on that."""
+    cdef int64_t deadline = os.now() + tuning.FIRST_JOB_WAIT
+    with nogil:
+        while not has(task, state.STARTED) and os.now() < deadline:
+            os.sleep(tuning.SPIN_BEFORE_YIELD)
+
+
 cdef object submit_method(ExecutorCore self, PyObject** args, Py_ssize_t count, PyObject* names):
     if count == 0:
         raise TypeError("submit() needs its function as the first, positional argument")
@@ -122,7 +141,11 @@ cdef object submit_method(ExecutorCore self, PyObject** args, Py_ssize_t count, 
         future.args[1] = new_reference({name: <object>args[count + i] for i, name in enumerate(<tuple>names)})
         capi.disown(future.args[1])
         set_work(future, tls, args[0])
-    launch(future, <RuntimeQueue>route(self.runtime, tls, self.priority, self.queue), tls, INJECT, &self.closed)
+    cdef PyObject* queue = route(self.runtime, tls, self.priority, self.queue)
+    cdef bint is_first = self.runtime._is_private and not (<ThreadQueue>queue).has_threads()
+    launch(future, <RuntimeQueue>queue, tls, INJECT, &self.closed)
+    if is_first and not self.has_initializer:
+        wait_until_started(future)
     return future
 
 

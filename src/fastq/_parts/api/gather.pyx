@@ -62,9 +62,10 @@ cdef class Gather(Wait):
         self.count = self.left = count
         self.pin()
         # If they fit, the items go on this worker's LIFO deque, last first, so that they come off it in order.
-        cdef bint lifo = tls.worker != NULL and tls.step != NULL and count <= deque.room(&tls.worker.local.lifo)
+        cdef StepFrame* frame = current_step(tls)
+        cdef bint lifo = tls.worker != NULL and frame != NULL and count <= deque.room(&tls.worker.local.lifo)
         if lifo:
-            parent = <BaseTask>tls.step.task
+            parent = <BaseTask>frame.task
             lifo = parent.lifo_polls < tuning.MAX_LIFO_POLLS and parent.flags & QUEUE_OWNED
             lifo = lifo and (<RuntimeQueue>parent.shard.queue).is_inherited
         tls.shares_references, shared_references = not lifo, tls.shares_references
@@ -147,10 +148,8 @@ cdef class Gather(Wait):
                 run_inline(<BaseTask>self.slots[i].task, tls)
         return 0
 
-    cdef int deadlock_checks(self, ThreadLocal tls) except -1:
-        if is_stranded(<BaseTask>atomics.load_pointer(&self.awaited)):
-            return 1
-        return Wait.deadlock_checks(self, tls)
+    cdef BaseTask awaited_task(self):
+        return <BaseTask>atomics.load_pointer(&self.awaited)
 
     cdef bint is_brief(self) noexcept:
         return self.left <= tuning.MAX_BRIEF_GATHER

@@ -9,6 +9,8 @@ cimport fastq._parts.task.state as state
 
 from sys import get_asyncgen_hooks, set_asyncgen_hooks
 
+cdef tuple generator_hooks = (None, None)  # for the async generators that begin under block_on
+
 
 cdef Task new_local_task(work, BaseQueue queue):
     cdef Task task = new_task(thread_local(), <PyObject*>work, NULL, 0)
@@ -34,10 +36,15 @@ cdef class CustomQueue(BaseQueue):
     cdef object schedule
 
     cdef bint push(self, BaseTask task, int where) noexcept:
+        if self.generation != generation:
+            return True  # it is the parent process's
         try:
-            self.hand_out(task)
-        except BaseException as error:
-            report_callback(self.schedule, error)
+            if is_timer_driver():
+                call_off_driver(schedule_logged, task)
+            else:
+                call_without_recursion(schedule_logged, task)  # schedule may run it at once, and it may yield again
+        except MemoryError:
+            return False
         return True
 
     cdef int hand_out(self, BaseTask task) except -1:
@@ -48,6 +55,14 @@ cdef class CustomQueue(BaseQueue):
             runnable.drop()  # now, since the traceback may keep it for long
             raise
         return 0
+
+
+cdef void schedule_logged(task) noexcept:
+    cdef CustomQueue queue = <CustomQueue>(<BaseTask>task).shard.queue
+    try:
+        queue.hand_out(task)
+    except BaseException as error:
+        report_callback(queue.schedule, error)
 
 
 @cython.final
@@ -130,12 +145,10 @@ cdef int drive(BaseTask task) except -1:
     return 0
 
 
-def close_generator(generator):
-    """The finalizer of the async generators that began under block_on."""
-    try:
-        spawn_inside(current_runtime(), generator.aclose())
-    except RuntimeError:
-        block_on(generator.aclose())
+def set_generator_hooks(firstiter, finalizer):
+    """Call once, at import."""
+    global generator_hooks
+    generator_hooks = firstiter, finalizer
 
 
 def block_on(awaitable):
@@ -150,8 +163,10 @@ def block_on(awaitable):
         check_may_block(queue.caller)
     task = new_local_task(awaitable, queue)
     hooks = get_asyncgen_hooks()
-    if queue.caller.worker == NULL:
-        set_asyncgen_hooks(None, close_generator)
+    # Hooks that are ours already are not put back later, since with greenlets the call that set them may end first.
+    sets_hooks = queue.caller.worker == NULL and hooks != generator_hooks
+    if sets_hooks:
+        set_asyncgen_hooks(*generator_hooks)
     try:
         drive(task)
     except BaseException:  # Ctrl-C: let it clean up
@@ -159,5 +174,6 @@ def block_on(awaitable):
         drive(task)
         raise
     finally:
-        set_asyncgen_hooks(*hooks)
+        if sets_hooks:
+            set_asyncgen_hooks(*hooks)
     return unwrap(task)

@@ -1,8 +1,8 @@
 # C functions as tasks.
 #
-# A worker takes, runs and finishes one without the GIL. What needs Python (the Failure, unpinning the data,
-# waking tasks and callbacks, and the queue's reference) is deferred to the timer driver
-# or left to a joiner who is there first.
+# A worker takes, runs and, unless it fails, finishes one without the GIL. What needs Python (unpinning the
+# data, waking tasks, and the queue's reference) is deferred to the timer driver, or left
+# to a joiner who is there first.
 cimport cython
 from cpython.buffer cimport Py_buffer
 from cpython.object cimport PyObject
@@ -43,6 +43,7 @@ cdef class NativeTask(Task):
     cdef word cursor           # the first index that nobody has claimed
     cdef word participants     # workers in it, and extra entries; the last to leave finishes it
     cdef word code             # the first that was not 0
+    cdef object error          # that the function left raised, as one written in Cython can
     cdef void* joiner_parker   # of a thread that joins it
     cdef ThreadLocal joiner    # keeps that alive
     cdef bint needs_outcome   # set before it is DONE, if a worker finishes it
@@ -62,32 +63,39 @@ cdef class NativeTask(Task):
             self.began = trace_start()
             self.thread = os.thread_id() if self.began else 0
         if self.size == NO_RANGE:
-            self.code = (<Call>self.function)(self.data)
+            note_return(self, worker, (<Call>self.function)(self.data))
         elif not run_pieces(self, worker):
             return
         if atomics.add(&self.participants, -1) == 1:
             finish_native(self, worker)
 
     cdef void make_outcome(self) noexcept:
-        outcome = None
-        if has(self, state.FAILED):
-            outcome = new_failure(NativeError(self.code), self.label)
         with cython.critical_section(self):
             if self.needs_outcome:
                 self.needs_outcome = False
-                if outcome is not None:
-                    capi.PyObject_GC_Track(<void*>self)
-                outcome, self.work = self.work, outcome
+                self.work = None
                 drop_inputs(self)
                 release_capacity(self)
-            elif outcome is not None:
-                (<Failure>outcome).seen = True  # another thread's is the one that counts
 
     cdef void wake_directly(self, ThreadLocal joiner) noexcept:
         """Spare one blocked thread the wait for the timer driver."""
         cdef void* nobody = NULL
         if atomics.cas_pointer(&self.joiner_parker, &nobody, &joiner.parker):
             self.joiner = joiner
+
+
+cdef inline void note_return(NativeTask task, Worker* worker, word code) noexcept nogil:
+    cdef bint has_raised = capi.has_error(worker.thread_state)
+    cdef word nothing = 0
+    cdef bint is_first = (code or has_raised) and atomics.cas(&task.code, &nothing, code or -1)
+    if has_raised:
+        keep_error(task, is_first)
+
+
+cdef void keep_error(NativeTask task, bint is_first) noexcept with gil:
+    error = capi.take_error()
+    if is_first:
+        task.error = error
 
 
 cdef inline bint is_halted(NativeTask task) noexcept nogil:
@@ -98,7 +106,7 @@ cdef bint run_pieces(NativeTask task, Worker* worker) noexcept nogil:
     """Claim and run pieces of the range. False if the worker leaves for other work, with an entry in its place."""
     cdef word extra = <word><void*>task | run_queue.NOGIL_ENTRY | run_queue.EXTRA_ENTRY
     cdef word workers = worker.local.queue.worker_count
-    cdef word length, code, nothing = 0, piece = 1
+    cdef word length, piece = 1
     cdef word start = atomics.load(&task.cursor)
     cdef int64_t elapsed, now = os.now()
     if task.size - start > 1 and atomics.load(&task.participants) < workers and not is_halted(task):
@@ -109,9 +117,7 @@ cdef bint run_pieces(NativeTask task, Worker* worker) noexcept nogil:
         length = max(1, min(piece, (task.size - start) // (2 * workers)))  # small at the end, so all end together
         if not atomics.cas(&task.cursor, &start, start + length):
             continue
-        code = (<RangeCall>task.function)(start, start + length, task.data)
-        if code:
-            atomics.cas(&task.code, &nothing, code)
+        note_return(task, worker, (<RangeCall>task.function)(start, start + length, task.data))
         elapsed = os.now() - now
         now += elapsed
         # The next piece is sized to take NATIVE_PIECE at this rate, but grows at most fourfold.
@@ -125,13 +131,30 @@ cdef bint run_pieces(NativeTask task, Worker* worker) noexcept nogil:
 cdef void finish_native(NativeTask task, Worker* worker) noexcept nogil:
     cdef uint32_t how = state.FAILED if task.code else state.CANCELLED if task.cursor < task.size else 0
     task.ended = os.now() if task.began else 0
+    if how == state.FAILED:
+        # Log handlers and callbacks are users' code, so they run on this worker, as they do for any other task.
+        worker_loop.attach(worker)
+        (<void (*)(void*) noexcept nogil><void*>fail_native)(<void*>task)
+        return
     task.needs_outcome = True
     count_outcome(task, worker, how)
     task.final_state = state.finish(&task.state, how) | how
     cdef void* joiner = atomics.load_pointer(&task.joiner_parker)
     if joiner != NULL:
         parker.unpark(<parker.Parker*>joiner)
-    defer(&task.completion, task.final_state & state.WAITED and joiner == NULL)
+    if task.final_state & state.HAS_CALLBACK:
+        worker_loop.attach(worker)
+        (<void (*)(void*) noexcept nogil><void*>complete_native)(<void*>task)
+    else:
+        defer(&task.completion, task.final_state & state.WAITED and joiner == NULL)
+
+
+cdef void fail_native(void* address) noexcept:
+    cdef NativeTask task = <NativeTask>address
+    if task.began:
+        record_step(task, task.began, task.ended, task.thread)
+    error, task.error = task.error, None
+    end_claimed(task, None, NativeError(task.code) if error is None else error)
 
 
 cdef void complete_native(void* address) noexcept:

@@ -1,144 +1,164 @@
-# select, which also delivers the cancellations of the cancel scopes inside its items.
+# select.
 cimport cython
 from cpython.object cimport PyObject
 
 cimport fastq._parts.platform.capi as capi
 cimport fastq._parts.tuning as tuning
 
-from asyncio import CancelledError, isfuture
+from asyncio import CancelledError, current_task as current_asyncio_task, isfuture
 
-from fastq._errors import needs_a_loop
-
-cdef extern from "compiler.h":
-    """
-    static FQ_THREAD_LOCAL PyObject *fq_current_select;
-    """
-    PyObject* current_select "fq_current_select"  # borrowed: the Select that is polling an item on this thread
+from fastq._errors import log_error
 
 
 @cython.final
 @cython.no_gc_clear
 cdef class Select(Wait):
-    """Sends to its items in turn. Each arranges for the same task to be woken, or yields a future to follow."""
+    """Polls its items in turn until one ends. It then cancels the coroutines among the others, and polls them to their end.
 
-    cdef list items    # each becomes its iterator when first polled
-    cdef dict blocked  # by index, each future that is not done, and our callback on it
-    cdef list fired    # cancel scopes inside items that ask to cancel their item; any thread appends
-    cdef Py_ssize_t begun
-    cdef Py_ssize_t index   # of the item that is being polled,
-    cdef PyObject* context  # and the context that it runs in
-    cdef bint cancelling
+    Each item arranges for the same task to be woken.
+    """
+
+    cdef list items    # as they were given
+    cdef list begun    # for each that has been polled: a Wait, or a SelectItem
+    cdef object value  # (index, value) of the winner,
+    cdef object error  # or else what the select raises
+    cdef bint was_cancelled  # after an item had won
 
     cdef object poll(self):
-        global current_select
         if self.waker is None:
             return NOT_YET
         cdef ThreadLocal tls = thread_local()
-        cdef PyObject* outer = current_select
         cdef int budget = tls.budget
-        current_select, self.context = <PyObject*>self, capi.current_context()
         try:
-            for index in range(len(self.items)):
-                self.index = index
-                tls.budget = tuning.AWAIT_BUDGET  # or a ready item could lose to a later one
-                result = self.poll_item(index)
-                if result is not NOT_YET:
-                    return index, result
-            return NOT_YET
+            if self.value is None and self.error is None and not self.race(tls):
+                return NOT_YET
+            return self.outcome() if self.unwind(tls) else NOT_YET
         finally:
-            current_select, tls.budget = outer, budget
+            tls.budget = budget
 
-    cdef object poll_item(self, Py_ssize_t index):
-        cdef PyObject* out
-        cdef int how
-        if index == self.begun:
-            self.items[index] = await_iterator(self.items[index])
-            self.begun += 1
-        item = self.items[index]
-        if self.fired and self.take_fired(index):
-            if index in self.blocked:
-                self.unfollow(index).cancel()
-            how = throw_in(item, CancelledError(), &out)
-        elif index in self.blocked:
-            return NOT_YET
-        else:
-            how = capi.PyIter_Send(<PyObject*>item, <PyObject*>None, &out)
-        result = capi.steal(out)
-        if how == capi.PYGEN_RETURN:
-            return result
-        if result is None:
-            self.waker.wake()
-        elif result is not NOT_YET:
-            self.follow(index, result)
-        return NOT_YET
-
-    cdef bint take_fired(self, Py_ssize_t index) except -1:
-        for scope in self.fired[:]:
-            if (<CancelScope>scope).index == index:
-                self.fired.remove(scope)
-                if (<CancelScope>scope).deliver():
-                    self.waker.wake()  # for any other
-                    return True
+    cdef bint race(self, ThreadLocal tls) except -1:
+        """Returns whether an item has ended."""
+        for index in range(len(self.items)):
+            tls.budget = tuning.AWAIT_BUDGET  # or a ready item could lose to a later one
+            try:
+                if index == len(self.begun):
+                    self.begun.append(self.begin(self.items[index]))
+                result = self.poll_item(self.begun[index])
+            except BaseException as error:
+                self.error = error
+            else:
+                if result is NOT_YET:
+                    continue
+                self.value = index, result
+            self.cancel_items(None)
+            return True
         return False
 
-    cdef int follow(self, index, future) except -1:
-        if type(self.waker) is not LoopWaker or not isfuture(future):
-            raise needs_a_loop(future)
+    cdef object begin(self, work):
+        iterator = await_iterator(work)
+        if isinstance(iterator, Wait):
+            return iterator
+        cdef SelectItem item = SelectItem.__new__(SelectItem)
+        item.iterator, item.waker, item.calls = iterator, self.waker, []
+        if type(self.waker) is LoopWaker:
+            item._caller = current_asyncio_task()
+        return item
 
-        def unblock(_future):
-            if self.blocked.get(index, (None,))[0] is future:
-                del self.blocked[index]
-                self.waker.wake()
+    cdef object poll_item(self, item):
+        return (<SelectItem>item).step() if type(item) is SelectItem else poll_with(item, self.waker)
 
-        self.blocked[index] = future, unblock
-        future._asyncio_future_blocking = False
-        future.add_done_callback(unblock)
+    cdef int cancel_items(self, message) except -1:
+        """The coroutines that have begun are left for unwind. fastq's own waits, and bare futures, need no unwinding."""
+        for index, work in enumerate(self.items):
+            item = self.begun[index] if index < len(self.begun) else None
+            if type(item) is not SelectItem:
+                close_logged(work if item is None else item)
+            elif not capi.PyCoro_CheckExact(<PyObject*>work) and isfuture(work):
+                (<SelectItem>item).close()
+            else:
+                (<SelectItem>item).cancel_requests += 1
+                (<SelectItem>item).interrupt(message)
         return 0
 
-    cdef object unfollow(self, index):
-        future, callback = self.blocked.pop(index)
-        future.remove_done_callback(callback)
-        return future
+    cdef bint unwind(self, ThreadLocal tls) except -1:
+        """Returns whether all the items have ended."""
+        cdef bint have_ended = True
+        for item in self.begun:
+            if type(item) is SelectItem and (<SelectItem>item).iterator is not None:
+                tls.budget = tuning.AWAIT_BUDGET
+                try:
+                    have_ended &= (<SelectItem>item).step() is not NOT_YET
+                except CancelledError:
+                    pass
+                except Exception as error:
+                    log_error("an item that select had cancelled failed", error=error)
+        return have_ended
+
+    cdef object outcome(self):
+        if self.was_cancelled:  # the winner may have taken something, so the cancellation waits for the next await
+            cancel_again(current_host())
+        if self.error is None:
+            return self.value
+        try:
+            raise self.error
+        finally:
+            self.error = None
 
     def throw(self, error, value=None, traceback=None):
-        # The cause may be an asyncio.timeout inside one of the items, which that item turns into its outcome.
-        self.cancelling = True
+        error = exception_from(error, value)
+        if self.waker is None or not isinstance(error, CancelledError):
+            return Wait.throw(self, error)
+        begin_poll(self)
         try:
-            for index, item in enumerate(self.items[:self.begun] if self.phase != ENDED else ()):
-                if capi.PyCoro_CheckExact(<PyObject*>item) and isinstance(error, BaseException):
-                    try:
-                        item.throw(error)
-                    except StopIteration as stop:
-                        raise StopIteration((index, stop.value)) from None
-                    except BaseException as raised:
-                        if raised is not error:
-                            raise
-            Wait.throw(self, error, value, traceback)
+            if self.value is None and self.error is None:
+                self.error = error
+            elif not isinstance(self.error, CancelledError):
+                self.was_cancelled = True
+            self.cancel_items(error.args[0] if error.args else None)
         finally:
-            self.close()
+            end_poll(self)
+        error = value = None  # the traceback will keep this frame
+        return send_to(self)
 
     cdef void release(self) noexcept:
-        for index in list(self.blocked):
-            self.unfollow(index)
-        for item in self.items:
-            close_logged(item)
-        self.items = []
-        self.fired.clear()
+        for index, work in enumerate(self.items):
+            item = self.begun[index] if index < len(self.begun) else work
+            if type(item) is SelectItem:
+                (<SelectItem>item).close()
+            else:
+                close_logged(item)
+        self.items = self.begun = []
+        self.value = self.error = None
 
 
-cdef inline Select polling_select():
-    """The select whose item is running, if any. Another task on top of it has another context."""
-    if current_select != NULL and (<Select>current_select).context == capi.current_context():
-        return <Select>current_select
-    return None
+cdef object poll_with(Wait wait, Wakeable waker):
+    """Poll a wait that belongs to another, and so has that one's waker."""
+    begin_poll(wait)
+    result = None
+    try:
+        if wait.phase == ENDED:
+            raise RuntimeError("this fastq awaitable has been awaited already")
+        if wait.phase == FRESH:
+            wait.phase = BEGUN
+            result = wait.poll()
+            if result is not NOT_YET:
+                return result
+            wait.waker, result = waker, None
+        result = wait.poll()
+        return result
+    finally:
+        if result is NOT_YET:
+            end_poll(wait)
+        else:
+            end_wait(wait)
 
 
 def select(*items):
-    """Await it for (index, value) of the first item that is ready. Losing tasks run on; other losers are closed."""
+    """Await it for (index, value) of the first item that is ready. Losing tasks run on; other losers are cancelled."""
     if not items:
         raise ValueError("select() needs at least one item")
     check_items(items, "select")
     cdef Select wait = Select.__new__(Select)
     wait.items = [shield(item) if as_task(item) is not None else item for item in items]
-    wait.blocked, wait.fired = {}, []
+    wait.begun = []
     return wait

@@ -9,7 +9,8 @@ for _type in (Wait, *Wait.__subclasses__()):
 slots.set_await_slots(Yield, <void*>yield_next, <void*>yield_send)
 
 for _type in (
-    BaseTask, JoinHandle, Task, NativeTask, CancelOnDrop, Runnable, Waker, LoopWaker, Callback, Timeout, Failure
+    BaseTask, JoinHandle, Task, NativeTask, CancelOnDrop, Runnable, Waker, LoopWaker, Callback, Timeout, Failure,
+    SelectItem,
 ):
     slots.seal(_type)
 for _type in (Task, Join, Gather, Sleep, Send, Recv, Acquire, EventWait, NextValue, Child):

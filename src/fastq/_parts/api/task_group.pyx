@@ -37,11 +37,7 @@ cdef class TaskGroupCore(CancelScope):
 
     def _cancel_again(self):
         """Keep alive a cancellation from outside, whose exception is giving way to the group's."""
-        if self.task is not None:
-            state.rethrow(&self.task.state)
-        elif self.host is not None:
-            self.host.uncancel()
-            self.host.cancel()
+        cancel_again(self.host)
 
     def _abort(self):
         spin.lock_object(&self.lock)
@@ -52,7 +48,7 @@ cdef class TaskGroupCore(CancelScope):
             cancel_task(task, state.CANCEL)
 
     def _is_in_select(self):
-        return self.select is not None
+        return type(self.host) is SelectItem
 
     def _run_inline(self):
         cdef ThreadLocal tls = thread_local()

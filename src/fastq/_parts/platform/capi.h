@@ -12,6 +12,7 @@
 /* These read internal structures, and so live in internals.c. */
 FQ_HIDDEN const int *fq_gil_word(unsigned long switch_interval);
 FQ_HIDDEN PyObject **fq_context_vars(PyObject *context);
+FQ_HIDDEN PyObject *fq_outer_context(PyObject *context);
 FQ_HIDDEN PyObject *fq_coroutine_name(PyObject *coroutine);
 FQ_HIDDEN PyObject *fq_coroutine_origin(PyObject *coroutine);
 FQ_HIDDEN int fq_claim_coroutine(PyObject *coroutine);
@@ -62,8 +63,42 @@ static inline void fq_disown(PyObject *o) {
 
 #define fq_is_small_number(o) (PyFloat_CheckExact(o) || (PyLong_CheckExact(o) && fq_is_compact(o)))
 #define fq_current_context() (PyThreadState_Get()->context)
+#define fq_asyncgen_hook() (PyThreadState_Get()->async_gen_firstiter)
 #define fq_function_name(f) (((PyFunctionObject *)(f))->func_qualname)
 #define fq_has_await(o) (Py_TYPE(o)->tp_as_async && Py_TYPE(o)->tp_as_async->am_await)
+
+/* Whether an exception is raised in a thread state. Its own thread may ask while it is detached. */
+#if PY_VERSION_HEX >= 0x030C0000
+#define fq_has_error(thread) (((PyThreadState *)(thread))->current_exception != NULL)
+#else
+#define fq_has_error(thread) (((PyThreadState *)(thread))->curexc_type != NULL)
+#endif
+
+/* How deep the calling thread's recursion is. Only 3.12 and 3.13 count the calls of C functions apart. */
+typedef struct { int python, c; } fq_Depth;
+#if PY_VERSION_HEX < 0x030C0000
+#define py_recursion_limit recursion_limit
+#define py_recursion_remaining recursion_remaining
+#endif
+#define FQ_COUNTS_C_CALLS (PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030E0000)
+static inline fq_Depth fq_depth(void) {
+    PyThreadState *thread = PyThreadState_Get();
+    fq_Depth depth = {thread->py_recursion_limit - thread->py_recursion_remaining, 0};
+#if FQ_COUNTS_C_CALLS
+    depth.c = -thread->c_recursion_remaining;
+#endif
+    return depth;
+}
+/* Makes the thread count as being that deep, and returns the depth that it had. */
+static inline fq_Depth fq_swap_depth(fq_Depth depth) {
+    PyThreadState *thread = PyThreadState_Get();
+    fq_Depth old = fq_depth();
+    thread->py_recursion_remaining = thread->py_recursion_limit - depth.python;
+#if FQ_COUNTS_C_CALLS
+    thread->c_recursion_remaining = -depth.c;
+#endif
+    return old;
+}
 
 /* Takes the raised exception, with its traceback attached. */
 static inline PyObject *fq_take_error(void) {

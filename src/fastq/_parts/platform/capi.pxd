@@ -7,6 +7,8 @@ cdef extern from "capi.h":
     ctypedef struct PyThreadState
     ctypedef struct SavedExcInfo "fq_SavedExcInfo":
         pass
+    ctypedef struct Depth "fq_Depth":
+        int python
     ctypedef enum PySendResult:
         PYGEN_RETURN
         PYGEN_ERROR
@@ -15,6 +17,7 @@ cdef extern from "capi.h":
     const int* gil_word "fq_gil_word"(unsigned long switch_interval)
     PyThreadState* PyEval_SaveThread()
     void PyEval_RestoreThread(PyThreadState*) nogil
+    PyThreadState* PyThreadState_Get()
     PyObject* PyThreadState_GetDict()
     bint is_finalizing "Py_IsFinalizing"()
 
@@ -34,6 +37,8 @@ cdef extern from "capi.h":
     PyObject** tuple_items "PySequence_Fast_ITEMS"(object)
     void set_item "PyList_SET_ITEM"(PyObject* items, Py_ssize_t index, PyObject* item)
 
+    Py_ssize_t PyObject_Size(PyObject*) except -1
+    int PySequence_Contains(PyObject*, PyObject*) except -1
     bint PyCallable_Check(PyObject*)
     bint PyObject_IS_GC(PyObject*)
     void PyObject_GC_Track(void*)
@@ -41,6 +46,7 @@ cdef extern from "capi.h":
 
     PyObject* current_context "fq_current_context"()
     PyObject** context_vars "fq_context_vars"(PyObject*)
+    PyObject* outer_context "fq_outer_context"(PyObject*)
     bint PyContext_CheckExact(PyObject*)
     PyObject* PyContext_New()
     int PyContext_Enter(PyObject*)
@@ -65,6 +71,12 @@ cdef extern from "capi.h":
     PyObject* PyObject_Vectorcall(PyObject* function, PyObject** args, size_t count, PyObject* names)
     PyObject* PyObject_Call(PyObject* function, PyObject* args, PyObject* keywords)
     PySendResult PyIter_Send(PyObject* iterator, PyObject* value, PyObject** result)
+    PyObject* asyncgen_hook "fq_asyncgen_hook"()
+    Depth depth "fq_depth"()
+    Depth swap_depth "fq_swap_depth"(Depth)
+    bint has_error "fq_has_error"(void* thread_state) nogil
+    void PyErr_SetObject(PyObject* kind, PyObject* error)
+    int Py_AddPendingCall(int (*function)(void*) noexcept, void* argument)
     object take_error "fq_take_error"()
     void save_exc_info "fq_save_exc_info"(SavedExcInfo*)
     void restore_exc_info "fq_restore_exc_info"(SavedExcInfo*)

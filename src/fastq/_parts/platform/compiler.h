@@ -18,6 +18,9 @@
 /* Keeps two fields off one cache line. Lines have 128 bytes on Apple's processors, and x86 fetches them in pairs. */
 typedef struct { char bytes[128]; } fq_Padding;
 
+/* An address in the calling function's stack frame. Stacks grow downwards. */
+#define fq_stack_position() ((size_t)__builtin_frame_address(0))
+
 /* Starts to load the first 128 bytes at an address, which are about to be written. Any address is safe. */
 static inline void fq_prefetch(int64_t address) {
     __builtin_prefetch((const char *)address, 1);

@@ -28,6 +28,9 @@ const int *fq_gil_word(unsigned long switch_interval) {
 /* A context's variables are one immutable mapping, so a reference to it is a copy of the context. */
 PyObject **fq_context_vars(PyObject *context) { return (PyObject **)&((PyContext *)context)->ctx_vars; }
 
+/* The context that was current when this one was entered, or NULL. */
+PyObject *fq_outer_context(PyObject *context) { return (PyObject *)((PyContext *)context)->ctx_prev; }
+
 PyObject *fq_coroutine_name(PyObject *coroutine) { return ((PyCoroObject *)coroutine)->cr_qualname; }
 
 PyObject *fq_coroutine_origin(PyObject *coroutine) { return ((PyCoroObject *)coroutine)->cr_origin_or_finalizer; }

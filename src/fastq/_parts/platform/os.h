@@ -4,6 +4,7 @@
 #error "fastq runs on Linux; to port it, rewrite os.h"
 #endif
 #include <linux/futex.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
 #include <sys/resource.h>
@@ -38,6 +39,16 @@ static inline void fq_sleep(int64_t nanoseconds) {
 static inline void fq_yield(void) { sched_yield(); }
 
 static inline int64_t fq_thread_id(void) { return syscall(SYS_gettid); }
+
+/* The size of the calling thread's stack, in bytes. 0 if it is not known. */
+static inline size_t fq_stack_size(void) {
+    pthread_attr_t attributes;
+    size_t size = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes)) return 0;
+    pthread_attr_getstacksize(&attributes, &size);
+    pthread_attr_destroy(&attributes);
+    return size;
+}
 
 /* Lowers the priority of the calling thread alone. */
 static inline void fq_lower_priority(int by) { setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + by); }

@@ -16,3 +16,5 @@ cdef extern from "os.h" nogil:
     void spin_hint "fq_spin_hint"()
     int64_t thread_id "fq_thread_id"()
     void lower_priority "fq_lower_priority"(int by)
+    size_t stack_size "fq_stack_size"()
+    size_t stack_position "fq_stack_position"()

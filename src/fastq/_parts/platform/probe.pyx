@@ -32,8 +32,9 @@ cdef bint contexts_match() except -1:
         return False
     target.run(variable.get, None)
     ours[0], theirs[0] = theirs[0], ours[0]
+    cdef PyObject* outer = capi.current_context()
     capi.PyContext_Enter(<PyObject*>target)
-    cdef bint is_current = capi.current_context() == <PyObject*>target
+    cdef bint is_current = capi.current_context() == <PyObject*>target and capi.outer_context(<PyObject*>target) == outer
     moved = variable.get(False)
     capi.PyContext_Exit(<PyObject*>target)
     return is_current and moved and not source.run(variable.get, False)
@@ -86,6 +87,7 @@ cdef bint exceptions_match() except -1:
     value = object()
     capi.incref(<PyObject*>value)
     capi.stop_iteration(<PyObject*>value)
+    cdef bint is_raised = capi.has_error(capi.PyThreadState_Get())
     stop = capi.take_error()
     try:
         raise stop
@@ -93,9 +95,21 @@ cdef bint exceptions_match() except -1:
         capi.save_exc_info(&saved)
         hidden = sys.exception() is None
         capi.restore_exc_info(&saved)
-        return hidden and sys.exception() is stop and stop.value is value
+        return is_raised and hidden and sys.exception() is stop and stop.value is value
 
 
+cdef int python_depth() noexcept:
+    return capi.depth().python
+
+
+cdef bint thread_states_match() except -1:
+    cdef PyObject* hook = capi.asyncgen_hook()
+    if (<size_t>hook or id(None)) != id(sys.get_asyncgen_hooks().firstiter):
+        return False
+    return 0 < python_depth() < eval("lambda depth: depth()")(python_depth) <= sys.getrecursionlimit()
+
+
+require_internal(thread_states_match(), "the layout of a thread's state")
 require_internal(contexts_match(), "the layout of a Context")
 require_internal(coroutines_match(), "the layout of a coroutine")
 require_internal(reference_counts_match(), "reference counting")

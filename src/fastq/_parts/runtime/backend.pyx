@@ -8,7 +8,6 @@ cimport fastq._parts.task.state as state
 from fastq._parts.platform.atomics cimport word
 
 from _thread import interrupt_main
-from contextvars import Context
 from functools import partial
 
 
@@ -38,9 +37,9 @@ cdef class Backend(RuntimeQueue):
         """Hook: end the backend's threads and processes, or raise TimeoutError."""
         raise NotImplementedError
 
-    def coroutine_of(self, task):
-        """Hook, for dump: the coroutine that runs the task, if there is one."""
-        return None
+    def places(self, locate):
+        """Hook, for dump: locate(coroutine) for each task that the backend can find, by task."""
+        return {}
 
     cdef int accept(self, BaseTask task) except -1:
         if task.kind == NOGIL_WORK:
@@ -71,14 +70,13 @@ cdef class Backend(RuntimeQueue):
         """Start a task: (work, args, context), where args is None for an awaitable. None if it was cancelled."""
         if state.pop(&task.state) != state.START:
             return None
-        work, args, context = work_of(task), None, Context()
+        work, args, context = work_of(task), None, as_context(task.context)
         if task.kind == CALL_TUPLE:
             args = <object>task.args[0]
             if task.args[1] != NULL:
                 work = partial(work, **<dict>task.args[1])
         elif task.kind < CALL_TUPLE:
             args = tuple([<object>task.args[i] for i in range(task.kind)])
-        swap_variables(task, <PyObject*>context)
         return work, args, context
 
     def resolve(self, BaseTask task not None, value):
@@ -87,6 +85,8 @@ cdef class Backend(RuntimeQueue):
 
     def reject(self, BaseTask task not None, error not None):
         check_claimed(task)
+        if not self.is_remote:  # it has run in the caller's context, and its failure is to be logged in that
+            set_variables(task, <object>current_variables())
         end_claimed(task, None, error)
 
     def is_cancel_requested(self, BaseTask task not None):

@@ -1,9 +1,11 @@
 # All of the core's state that a fork resets.
 
+from queue import SimpleQueue
+
 
 def after_fork():
     """Call in the child, where only this thread is left. The runtimes then build new queues."""
-    global generation, driver_runs
+    global generation, driver_runs, deferred_stack, waiting_calls, callback_threads
     cdef ThreadLocal tls = thread_local()
     generation += 1
     tls.worker = tls.runtime = NULL
@@ -13,3 +15,7 @@ def after_fork():
     driver_runs = False
     driver.parker = 0
     registered_groups.clear()
+    thread_requests.clear()
+    awaited_by.clear()
+    # What was left for other threads to do is the parent's to do.
+    deferred_stack, waiting_calls, callback_threads = NULL, SimpleQueue(), 0

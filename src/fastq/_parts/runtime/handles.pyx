@@ -4,7 +4,6 @@ from libc.stdint cimport uint32_t
 
 cimport fastq._parts.platform.capi as capi
 cimport fastq._parts.task.state as state
-cimport fastq._parts.tuning as tuning
 
 from asyncio import CancelledError
 
@@ -30,6 +29,10 @@ cdef class Task(JoinHandle):
 
     def __await__(self):
         return new_join(self, False)
+
+    @property
+    def _asyncio_future_blocking(self):
+        watch_for_wrapper(self)
 
     def cancel(self):
         """Ask it to stop. False if it has finished already."""
@@ -80,6 +83,10 @@ cdef class CancelOnDrop:
         join.handle = self
         return join
 
+    @property
+    def _asyncio_future_blocking(self):
+        watch_for_wrapper(self.task)
+
     def join(self, timeout=None):
         # Not left to __getattr__, whose bound method would let this handle be dropped before the wait.
         return self.task.join(timeout)
@@ -101,21 +108,15 @@ cdef class CancelOnDrop:
 
     def __del__(self):
         if not has(self.task, state.DETACHED):
-            cancel_dropped(self.task, thread_local())
+            # Cancelling frees the task's arguments, which may hold another such handle.
+            call_without_recursion(cancel_dropped, self.task)
 
     def __repr__(self):
         return f"{self.task!r}.cancel_on_drop()"
 
 
-cdef int cancel_dropped(Task task, ThreadLocal tls) except -1:
-    """Cancelling frees the task's arguments, which may hold another such handle. Past some depth, this loops."""
-    tls.dropped.append(task)
-    if tls.drop_depth < tuning.MAX_DROP_DEPTH:
-        tls.drop_depth += 1
-        while tls.dropped:
-            cancel_task(tls.dropped.pop(), state.CANCEL)
-        tls.drop_depth -= 1
-    return 0
+cdef void cancel_dropped(task) noexcept:
+    cancel_task(task, state.CANCEL)
 
 
 cdef inline Task as_task(item):

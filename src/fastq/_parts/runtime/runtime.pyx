@@ -20,12 +20,6 @@ cpdef enum Phase:
     ENDING      # new tasks are cancelled at once, so that a chain of them ends
     STOPPED
 
-# What spawn does when the queue is full.
-cdef enum WhenFull:
-    REFUSE
-    WAIT_UNLESS_ON_LOOP
-    WAIT
-
 cdef object high_priority = HIGH, low_priority = LOW
 
 cdef object entered_runtime = ContextVar("fastq.runtime")  # that of the innermost with block
@@ -44,7 +38,7 @@ cdef class RuntimeQueue(BaseQueue):
     cdef readonly bint is_remote          # its calls run elsewhere, and wait in fastq by priority until they are sent
     cdef bint is_inherited                # by the tasks that its tasks spawn
     cdef Semaphore capacity               # None if it has no limit
-    cdef WhenFull when_full
+    cdef bint blocks_when_full            # except on an event loop's thread
 
     cdef int accept(self, BaseTask task) except -1:
         """Get ready for a new task, or refuse it."""
@@ -58,7 +52,7 @@ cdef class RuntimeQueue(BaseQueue):
         """A queue's own task is never refused or kept waiting, since it may be what the queue is waiting for."""
         if self.capacity.take(for_own_task):
             return 0
-        if self.when_full == REFUSE or self.when_full == WAIT_UNLESS_ON_LOOP and running_loop() is not None:
+        if not self.blocks_when_full or running_loop() is not None:
             raise QueueFull(f"queue {self.name!r} is full")
         block(new_acquire(self.capacity, None), None)
         return 0
@@ -83,8 +77,19 @@ cdef class RuntimeCore:
         raise NotImplementedError
 
     def _open(self, dict queues, RuntimeQueue high, RuntimeQueue low):
+        """False, and does nothing, unless the runtime is NEW. No signal handler can run between the two."""
+        if atomics.load(&self.phase) != NEW:
+            return False
         self._queues, self.high, self.low = queues, high, low
         atomics.store(&self.phase, OPEN)
+        return True
+
+    def _forget_queues(self):
+        self._queues = self.high = self.low = None
+
+    def _handle(self):
+        """Hook: the Runtime that users see."""
+        raise NotImplementedError
 
     @property
     def _phase(self):
@@ -117,6 +122,18 @@ cdef class RuntimeCore:
     def _find_queue(self, priority, name):
         """The queue that a spawn from here would go to."""
         return <object>route(self, thread_local(), priority, name)
+
+
+cdef class RuntimeHandle:
+    """The base of Runtime. Threads and tasks refer only to its inner part, so it can tell when users have let go of it."""
+
+    cdef readonly RuntimeCore _inner
+    cdef object __weakref__
+
+    def _attach(self, RuntimeCore core not None):
+        if self._inner is not None:
+            raise RuntimeError("a Runtime can be initialized only once")
+        self._inner = core
 
 
 def set_default_source(source):
@@ -160,8 +177,9 @@ cdef inline PyObject* route(RuntimeCore runtime, ThreadLocal tls, priority, name
         return named_queue(runtime, priority, name)
     if priority is high_priority:
         return <PyObject*>runtime.high
-    if priority is None and tls.step != NULL and tls.step.spawned != NULL:
-        own = <PyObject*>(<BaseTask>tls.step.spawned).shard.queue
+    cdef PyObject* parent = spawned_task(tls) if priority is None else NULL
+    if parent != NULL:
+        own = <PyObject*>(<BaseTask>parent).shard.queue
         if (<RuntimeQueue>own).is_inherited and (<RuntimeQueue>own).runtime is runtime and tls.worker != NULL:
             return own
     return <PyObject*>runtime.low
@@ -184,4 +202,4 @@ cdef inline PyObject* default_queue(ThreadLocal tls) except NULL:
 
 def current_runtime():
     """The runtime that fastq.spawn would use here."""
-    return <object>runtime_for(thread_local())
+    return (<object>runtime_for(thread_local()))._handle()

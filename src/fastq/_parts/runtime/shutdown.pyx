@@ -5,8 +5,6 @@ from libc.stdint cimport uintptr_t
 cimport fastq._parts.task.state as state
 cimport fastq._parts.util.spin as spin
 
-from math import inf
-
 
 def foreground(RuntimeCore runtime not None):
     """The unfinished tasks that are not in the background.
@@ -57,7 +55,7 @@ def clear_late_flags(RuntimeCore runtime not None):
 
     They were kept in the background so that the drain would end. Now that no more can come, shutdown waits for them.
     """
-    for task in tasks_where(runtime, state.DONE | state.SPAWNED_LATE, state.SPAWNED_LATE):
+    for task in unfinished(runtime):
         state.unmark(&(<BaseTask>task).state, state.SPAWNED_LATE)
 
 
@@ -89,12 +87,13 @@ def wait_for(list tasks not None, timeout):
     while tasks:
         task = <BaseTask?>tasks[len(tasks) - 1]
         # It always gives a timeout, so that a worker does not run the tasks itself, last first.
-        if not is_done(task) and not block_until_done(task, inf if timeout is None else deadline.remaining()):
+        remaining = deadline.remaining()
+        if not is_done(task) and not block_until_done(task, float("inf") if remaining is None else remaining):
             return False
         tasks.pop()
     return True
 
 
 def report_failures(RuntimeCore runtime not None):
-    for task in tasks_where(runtime, state.FAILED, state.FAILED):
+    for task in failed_tasks(runtime):
         report_failure(task)

@@ -4,57 +4,75 @@ from libc.stdint cimport uint32_t
 
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.task.state as state
-cimport fastq._parts.tuning as tuning
 cimport fastq._parts.util.links as links
 cimport fastq._parts.util.spin as spin
 from fastq._parts.platform.atomics cimport word
 from fastq._parts.sched.run_queue cimport LocalQueue, Metrics
 
 cdef struct Snapshot:
-    uint32_t mask   # collect the tasks whose state, under this mask,
-    uint32_t value  # has this value
+    bint collects
     RefVector tasks
     word queued
     word running
 
 
-cdef void add_to_snapshot(BaseQueue queue, Snapshot* snapshot) noexcept:
+cdef inline PyObject* task_at(links.Link* link) noexcept:
+    return <PyObject*>(<char*>link - <size_t>&(<BaseTask>NULL).registered)
+
+
+cdef void add_shard_to_snapshot(Shard shard, Snapshot* snapshot) noexcept:
+    """It also takes out the tasks that are done, so that no later snapshot pays for handles that are still alive."""
     cdef links.Link* link
-    cdef void* shard
-    cdef char* task
     cdef uint32_t now
-    for index in range(tuning.SHARDS):
-        shard = atomics.load_pointer(&queue.shards[index])
-        if shard == NULL:
-            continue
-        spin.lock_object(&(<Shard>shard).lock)
-        link = (<Shard>shard).tasks
-        while link != NULL:
-            task = <char*>link - <size_t>&(<BaseTask>NULL).registered
-            now = state.read(&(<BaseTask><void*>task).state)
+    spin.lock_object(&shard.lock)
+    cdef links.Link* following = shard.tasks
+    while following != NULL:
+        link, following = following, links.after(shard.tasks, following)
+        now = state.read(&(<BaseTask>task_at(link)).state)
+        if now & state.DONE:
+            links.remove(&shard.tasks, link)
+            if now & state.FAILED:
+                links.append(&shard.failed, link)
+        else:
             snapshot.queued += state.is_runnable(now)
-            snapshot.running += now & (state.RUNNING | state.DONE) == state.RUNNING
-            if now & snapshot.mask == snapshot.value:
-                push_ref(&snapshot.tasks, <PyObject*>task)
-            link = links.after((<Shard>shard).tasks, link)
-        spin.unlock_object(&(<Shard>shard).lock)
+            snapshot.running += now & state.RUNNING != 0
+            if snapshot.collects:
+                push_ref(&snapshot.tasks, task_at(link))
+    spin.unlock_object(&shard.lock)
 
 
-cdef list tasks_where(RuntimeCore runtime, uint32_t mask, uint32_t value):
-    cdef Snapshot snapshot = Snapshot(mask, value, new_ref_vector(), 0, 0)
+cdef void add_to_snapshot(BaseQueue queue, Snapshot* snapshot) noexcept:
+    for shard in queue.shard_owners[:]:
+        add_shard_to_snapshot(shard, snapshot)
+
+
+def unfinished(RuntimeCore runtime not None):
+    """The runtime's tasks that are not done, roughly oldest first."""
+    cdef Snapshot snapshot = Snapshot(True, new_ref_vector(), 0, 0)
     for queue in (runtime._queues or {}).values():
         add_to_snapshot(queue, &snapshot)
     return refs_to_list(&snapshot.tasks)
 
 
-def unfinished(RuntimeCore runtime not None):
-    """The runtime's tasks that are not done, roughly oldest first."""
-    return tasks_where(runtime, state.DONE, 0)
+cdef list failed_tasks(RuntimeCore runtime):
+    """Those that are still alive."""
+    cdef RefVector found = new_ref_vector()
+    cdef links.Link* link
+    cdef Shard shard
+    unfinished(runtime)  # which sorts them out
+    for shard in [each for queue in (runtime._queues or {}).values() for each in (<BaseQueue>queue).shard_owners]:
+        spin.lock_object(&shard.lock)
+        link = shard.failed
+        while link != NULL:
+            push_ref(&found, task_at(link))
+            link = links.after(shard.failed, link)
+        spin.unlock_object(&shard.lock)
+    return refs_to_list(&found)
 
 
 def count_tasks(BaseQueue queue not None):
     """(queued, running, completed, failed, cancelled, stolen)"""
-    cdef Snapshot snapshot = Snapshot(0, 1, new_ref_vector(), 0, 0)  # which no task matches
+    cdef Snapshot snapshot = Snapshot(False, new_ref_vector(), 0, 0)
     cdef Metrics total = Metrics(0, 0, 0, 0)
     cdef LocalQueue* local = NULL
     if queue.run_queue != NULL:
@@ -75,13 +93,11 @@ cdef void add_metrics(Metrics* total, Metrics* part) noexcept:
 
 
 def describe(BaseTask task not None, locate):
-    """(name, queue, state, place). The place is locate(coroutine) if that is suspended, else (code, line) or None."""
+    """(name, queue, state, place). The place is (code, line) for a task that waits on a thread queue, else None."""
     status, place = describe_state(task), blocked_at.get(<size_t><void*>task)
     if place is not None:
         status = "blocked"
-    elif isinstance(task.shard.queue, Backend):
-        place = locate(task.shard.queue.coroutine_of(task))
-    elif state.hold(&task.state):
+    elif task.shard.queue.run_queue != NULL and state.hold(&task.state):
         try:
             place = locate(task.work)
         finally:

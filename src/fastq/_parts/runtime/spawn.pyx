@@ -47,7 +47,11 @@ cdef inline object label_of(PyObject* work):
 
 cdef inline int set_work(BaseTask task, ThreadLocal tls, PyObject* work) except -1:
     task.state = state.NEW
-    task.context = reference_for_task(current_variables(), tls)
+    if has_decimal(current_variables()):
+        set_variables(task, with_own_decimal(current_variables()))
+        capi.disown(task.context)
+    else:
+        task.context = reference_for_task(current_variables(), tls)
     task.callee = work
     if task.kind <= CALL_TUPLE and capi.is_top_level_function(work):
         # Its tasks share one reference, since counting theirs would dirty a cache line that each call reads.
@@ -108,7 +112,7 @@ cdef inline void untrack(BaseTask task) noexcept:
 
 cdef int launch(BaseTask task, RuntimeQueue queue, ThreadLocal tls, int where, word* closed) except -1:
     """Register and queue a task. If closed is not NULL, the task is refused once that is non-zero."""
-    cdef PyObject* parent = tls.step.spawned if tls.step != NULL else NULL
+    cdef PyObject* parent = spawned_task(tls)
     cdef bint admitted
     work = None
     cdef word phase = atomics.load_relaxed(&queue.runtime.phase)
@@ -216,8 +220,14 @@ cdef inline Task spawn_on(
     return task
 
 
-cdef object spawn_function(PyObject* runtime, PyObject** args, Py_ssize_t count, PyObject* names):
-    return spawn_on(runtime, thread_local(), args, count, names, LIFO)
+cdef object spawn_function(PyObject* _module, PyObject** args, Py_ssize_t count, PyObject* names):
+    return spawn_on(NULL, thread_local(), args, count, names, LIFO)
+
+
+cdef object spawn_method(RuntimeHandle handle, PyObject** args, Py_ssize_t count, PyObject* names):
+    if handle._inner is None:
+        raise RuntimeError("this Runtime has not been initialized")
+    return spawn_on(<PyObject*>handle._inner, thread_local(), args, count, names, LIFO)
 
 
 cdef const char* SPAWN_METHOD_DOC = b"""spawn($self, work, /, *args, priority=None, queue=None, name=None)
@@ -225,7 +235,7 @@ cdef const char* SPAWN_METHOD_DOC = b"""spawn($self, work, /, *args, priority=No
 
 As fastq.spawn."""
 
-slots.fast_function(RuntimeCore, "spawn", <void*>spawn_function, SPAWN_METHOD_DOC)
+slots.fast_function(RuntimeHandle, "spawn", <void*>spawn_method, SPAWN_METHOD_DOC)
 spawn = slots.fast_function("fastq", "spawn", <void*>spawn_function, b"""\
 spawn(work, /, *args, priority=None, queue=None, name=None)
 --

@@ -19,7 +19,7 @@ cdef class ThreadQueue(RuntimeQueue):
     cdef bint is_lazy  # its threads start when there is work
     cdef list groups   # that serve it, its own first
 
-    def __init__(self, RuntimeCore runtime, name, workers, *, capacity, when_full, is_high, is_inherited, is_lazy):
+    def __init__(self, RuntimeCore runtime, name, workers, *, capacity, block, is_high, is_inherited, is_lazy):
         self.run_queue = <RunQueue*>allocate(sizeof(policy.Queue))
         if not injector.create(&self.run_queue.injector):
             raise MemoryError
@@ -27,7 +27,7 @@ cdef class ThreadQueue(RuntimeQueue):
         self.runtime, self.name, self.workers = runtime, name, workers
         self.is_inherited, self.is_lazy = is_inherited, is_lazy
         self.capacity = None if capacity is None else Semaphore(capacity)
-        self.when_full = {"refuse": REFUSE, "block": WAIT_UNLESS_ON_LOOP, "wait": WAIT}[when_full]
+        self.blocks_when_full = block
 
     def __dealloc__(self):
         if self.run_queue != NULL:
@@ -44,12 +44,13 @@ cdef class ThreadQueue(RuntimeQueue):
             self.concurrency += (<WorkerGroupCore>group).shared.size
         self.run_queue.worker_count = self.concurrency
 
+    cdef inline bint has_threads(self) noexcept:
+        return atomics.load(&(<idle.Group*>self.run_queue.groups[0]).threads)
+
     cdef int accept(self, BaseTask task) except -1:
-        # The first thread is started here, so that a failure refuses the spawn. A niced thread leaves that to the timer
-        # driver, since the new thread would inherit its niceness.
-        if self.is_lazy and not atomics.load(&(<idle.Group*>self.run_queue.groups[0]).threads):
-            if not thread_local().is_niced:
-                self.groups[0].grow(1)
+        # The first thread is started here, so that a failure refuses the spawn.
+        if self.is_lazy and not self.has_threads():
+            self.groups[0].grow(1)
         return 0
 
     cdef bint push_new(self, BaseTask task, int where, work) noexcept:

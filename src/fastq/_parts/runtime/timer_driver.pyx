@@ -1,5 +1,6 @@
 # The one background thread of the process. It fires timers, and does what needs the GIL for threads that cannot take
-# it: starting workers, and deferred work. It lives while a runtime is running or a timer is pending.
+# it: starting workers, and deferred work. It runs no callbacks.
+# It lives while a runtime is running or a timer is pending.
 from libc.stdint cimport int64_t
 
 cimport fastq._parts.platform.atomics as atomics
@@ -36,7 +37,7 @@ cdef void forget_driver() noexcept:
 
 
 cdef void replace_driver() except *:
-    """A callback is about to block the driver's thread, so another takes over."""
+    """A finalizer is about to block the driver's thread, so another takes over."""
     start_thread(None, run_driver)
     thread_local().before_blocking = None
 
@@ -47,13 +48,15 @@ cdef void run_driver() except *:
     cdef int64_t deadline, exit_at = 0
     tls.before_blocking = replace_driver
     while True:
+        fulfil_thread_requests()
         start_wanted_threads()
         run_deferred()
         deadline = fire_timers(timer_now())
+        tend_callback_threads()
         run_bytecode()
         if tls.before_blocking is None:  # it has been replaced, or this is the child of a fork
             return
-        if deadline != os.FOREVER or registered_groups:
+        if deadline != os.FOREVER or registered_groups or not waiting_calls.empty():
             exit_at = os.now() + tuning.DRIVER_KEEP_ALIVE
             if deadline != os.FOREVER:
                 parker.unpark_at(&driver, next_look(deadline))

@@ -48,7 +48,7 @@ cdef class WorkerGroupCore:
             free(worker)
 
     def on_thread_start(self):
-        """Hook, called first of all on each of its threads."""
+        """Hook, called first of all on each of its threads. It sets the hooks for async generators."""
         raise NotImplementedError
 
     def initialize(self):
@@ -64,9 +64,15 @@ cdef class WorkerGroupCore:
         return atomics.load(&self.shared.threads)
 
     def grow(self, word up_to, bint eager=False):
-        """Start threads until there are up_to. An eager one is initialized at once, and others at their first entry."""
+        """Start threads until there are up_to, and return how many that took.
+
+        An eager one is initialized at once, and others at their first entry.
+        """
+        started = 0
         while idle.reserve_thread(&self.shared, up_to):
             self.start_reserved(eager)
+            started += 1
+        return started
 
     def stop(self):
         """Have the threads exit once there is no work."""
@@ -97,6 +103,8 @@ cdef class WorkerGroupCore:
         atomics.store(&self.shared.start_failed, False)
         tls.worker, tls.shares_references = worker, False
         tls.runtime = <PyObject*>(<ThreadQueue>self.queues[0]).runtime
+        tls.stack_base, tls.stack_size, tls.base_depth = os.stack_position(), os.stack_size(), capi.depth()
+        tls.asyncgen_hook = <object>capi.asyncgen_hook()
         worker.is_initialized = eager
         if eager:
             idle.stop_searching(&self.shared)  # so that no pusher counts on it meanwhile

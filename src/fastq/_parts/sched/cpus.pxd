@@ -1,9 +1,6 @@
 # How many CPUs the workers are using, which decides who may spin.
-from libc.stdint cimport int64_t
-
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.os as os
-cimport fastq._parts.util.spin as spin
 from fastq._parts.platform.atomics cimport word
 
 cdef struct Cpus:
@@ -20,10 +17,13 @@ cdef inline bint has_spare(Cpus* cpus, bint is_worker) noexcept nogil:
     return cpus.count > 1 and others < cpus.count
 
 
-cdef inline bint spin_as_worker(Cpus* cpus, spin.Condition holds, void* argument, int64_t length) noexcept nogil:
-    """Spin, unless half the CPUs have a spinning worker already. Returns whether it spun."""
-    cdef bint spins = atomics.add(&cpus.spinning, 1) < cpus.count // 2
-    if spins:
-        spin.until(holds, argument, length)
+cdef inline bint begin_spinning(Cpus* cpus) noexcept nogil:
+    """For a searching worker. False if half the CPUs have a spinning one already; else call end_spinning."""
+    if atomics.add(&cpus.spinning, 1) < cpus.count // 2:
+        return True
+    end_spinning(cpus)
+    return False
+
+
+cdef inline void end_spinning(Cpus* cpus) noexcept nogil:
     atomics.add(&cpus.spinning, -1)
-    return spins

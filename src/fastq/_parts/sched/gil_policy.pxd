@@ -28,6 +28,7 @@ cdef struct Gil:
     word high_waiters    # threads that wait for the GIL on behalf of HIGH
     word high_pending    # such a thread has been woken, and may not have asked yet
     word blocking_waits  # how often a thread has released the GIL for a blocking fastq wait
+    spin.History spins
     os.Padding end_padding
 
 # Every RunQueue is allocated as one of these.
@@ -65,8 +66,9 @@ cdef inline void attach(Gil* gil, void* thread, bint for_high) noexcept nogil:
     cdef bint contended = is_held(gil)
     if for_high and contended:
         atomics.add(&gil.high_waiters, 1)
-    if contended and gil.may_spin:  # asking for a held GIL means sleeping, and it is often about to be released
-        spin.until(is_free, gil, tuning.SPIN)
+    # Asking for a held GIL means sleeping, and it is often about to be released.
+    if contended and gil.may_spin and spin.pays(&gil.spins):
+        spin.instead_of_parking(&gil.spins, is_free, gil)
     gil.acquire(thread)
     if for_high and contended:
         atomics.add(&gil.high_waiters, -1)
@@ -85,16 +87,16 @@ cdef inline void hand_off(Gil* gil, int64_t start, bint for_high) noexcept nogil
     cdef spin.Condition is_taken = is_held_or_due_to_high if for_high else is_held
     cdef spin.Condition is_left = is_free_of_high if for_high else is_free
     cdef int64_t deadline = start + (tuning.HIGH_HANDOFF_TIMEOUT if for_high else tuning.HANDOFF_TIMEOUT)
-    cdef bint taken = spin.until(is_taken, gil, tuning.WAKE_LATENCY)
+    cdef bint taken = spin.until(is_taken, gil, tuning.WAKE_LATENCY, True)
     while taken and os.now() < deadline:
         # A waiter that is not through soon has real work to do, so stop using a CPU on it.
-        if not spin.until(is_left, gil, start + tuning.WAKE_LATENCY - os.now()):
+        if not spin.until(is_left, gil, start + tuning.WAKE_LATENCY - os.now(), True):
             os.sleep(tuning.SPIN)
             continue
         # The GIL may be free just for a system call, or while a thread that was woken for HIGH is on its way.
-        taken = spin.until(is_taken, gil, tuning.BRIEF_RELEASE)
+        taken = spin.until(is_taken, gil, tuning.BRIEF_RELEASE, False)
         if not taken and atomics.load_relaxed(&gil.high_pending):
-            taken = spin.until(is_taken, gil, tuning.WAKE_LATENCY)
+            taken = spin.until(is_taken, gil, tuning.WAKE_LATENCY, True)
     atomics.store_relaxed(&gil.high_pending, False)
 
 
@@ -163,8 +165,9 @@ cdef inline bint is_moving(Queue* queue) noexcept nogil:
 cdef inline bint may_take(Gil* gil, Queue* queue) noexcept nogil:
     if not atomics.load(&queue.base.active) or atomics.load(&queue.base.nogil_entries):
         return True
-    if is_moving(queue) and (spin.until(is_held, gil, tuning.FREE_GIL) or atomics.load_relaxed(&queue.attaching)):
-        return False
+    if is_moving(queue):
+        if spin.until(is_held, gil, tuning.FREE_GIL, False) or atomics.load_relaxed(&queue.attaching):
+            return False
     atomics.store_pointer(&queue.gil_owner, NULL)
     return True
 

@@ -44,6 +44,8 @@ cdef struct Group:
     int queue_count
     word size
     word max_threads     # size, and the spares
+    word extra_threads   # allowed beyond that, since every thread has been blocked for long
+    word extended_at     # when that was last raised
     word min_threads     # threads beyond these exit when they have been idle for a while
     parker.DeadlineParker* driver  # of the timer driver, which starts threads because that takes the GIL
     word busy            # raised above size only by a worker that stops being blocked
@@ -70,9 +72,13 @@ cdef inline bint is_overfull(Group* group) noexcept nogil:
     return atomics.load(&group.busy) > group.size
 
 
+cdef inline bint may_grow(Group* group) noexcept nogil:
+    return atomics.load(&group.threads) < group.max_threads + atomics.load(&group.extra_threads)
+
+
 cdef inline bint is_exhausted(Group* group) noexcept nogil:
     """Whether every thread that the group may have is blocked."""
-    cdef bint at_limit = atomics.load(&group.threads) >= group.max_threads or atomics.load(&group.start_failed)
+    cdef bint at_limit = not may_grow(group) or atomics.load(&group.start_failed)
     return at_limit and not atomics.load(&group.busy) and atomics.load_pointer(&group.idle) == NULL
 
 
@@ -111,7 +117,7 @@ cdef inline bint unpark_one(Group* group) noexcept nogil:
     """Make one more worker search: an idle one, or else a new thread. False if the group has no room for it."""
     spin.lock(&group.lock)
     cdef Member* member = group.idle
-    cdef bint found = has_room(group) and (member != NULL or group.threads < group.max_threads)
+    cdef bint found = has_room(group) and (member != NULL or may_grow(group))
     if found:
         count_busy_searching(group, 1)
         if member != NULL:
@@ -258,8 +264,21 @@ cdef inline bint try_to_exit(Member* member, word min_threads) noexcept nogil:
     if exits:
         leave_idle_list(member)
         atomics.add(&group.threads, -1)
+        atomics.store(&group.extra_threads, max(0, group.threads - group.max_threads))
     spin.unlock(&group.lock)
     return exits
+
+
+cdef inline bint allow_more_threads(Group* group, word count, word now, word interval) noexcept nogil:
+    """Raise the group's limit, unless that was done less than interval ago. Returns whether it did."""
+    spin.lock(&group.lock)
+    cdef bint allows = now - group.extended_at >= interval
+    if allows:
+        group.extended_at = now
+        atomics.add(&group.extra_threads, count)
+    spin.unlock(&group.lock)
+    notify_if_work(group)
+    return allows
 
 
 cdef inline void stop(Group* group) noexcept nogil:

@@ -94,8 +94,10 @@ cdef inline bint before_search(
     if atomics.load(&queue.active):
         idle.offer_timed_park(member, queue)
         return False
-    if not cpus.spin_as_worker(usage, spin.is_nonzero, &wait_flag.is_set, tuning.BACKOFF_DELAY):
-        if not atomics.load_relaxed(&wait_flag.is_set):
-            os.sleep(tuning.BACKOFF_DELAY)
+    if cpus.begin_spinning(usage):
+        spin.until(spin.is_nonzero, &wait_flag.is_set, tuning.BACKOFF_DELAY, False)
+        cpus.end_spinning(usage)
+    elif not atomics.load_relaxed(&wait_flag.is_set):
+        os.sleep(tuning.BACKOFF_DELAY)
     atomics.store_relaxed(&wait_flag.is_set, False)
     return True

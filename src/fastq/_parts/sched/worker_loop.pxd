@@ -32,6 +32,7 @@ cimport fastq._parts.sched.time_slice as time_slice
 cimport fastq._parts.tuning as tuning
 cimport fastq._parts.util.deque as deque
 cimport fastq._parts.util.parker as parker
+cimport fastq._parts.util.spin as spin
 from fastq._parts.platform.atomics cimport word
 from fastq._parts.sched.run_queue cimport LocalQueue, RunQueue
 
@@ -49,6 +50,7 @@ cdef struct Worker:
     bint is_attached
     bint is_initialized
     void* user_data        # for the callbacks
+    spin.History spins
     time_slice.TimeSlice time_slice
     policy.State policy
 
@@ -150,11 +152,13 @@ cdef inline bint finds_entry(void* address) noexcept nogil:
 
 cdef inline word search(Worker* worker, bint may_spin) noexcept nogil:
     """An entry for a searching worker, or 0 if it is to go idle."""
+    cdef cpus.Cpus* usage = &worker.policy.scheduler.cpus
     if idle.is_overfull(worker.member.group) or not policy.before_search(&worker.policy, &worker.member):
         return 0
     worker.found = 0
-    if not finds_entry(worker) and may_spin:
-        cpus.spin_as_worker(&worker.policy.scheduler.cpus, finds_entry, worker, tuning.SPIN)
+    if not finds_entry(worker) and may_spin and spin.pays(&worker.spins) and cpus.begin_spinning(usage):
+        spin.instead_of_parking(&worker.spins, finds_entry, worker)
+        cpus.end_spinning(usage)
     return worker.found
 
 

@@ -78,6 +78,7 @@ cdef class Semaphore:
     cdef spin.Lock lock
     cdef bint is_lock
     cdef Py_ssize_t permits  # never above 0 while any wait: a permit goes straight to the first waiter
+    cdef Py_ssize_t on_loops  # permits that have gone to asyncio tasks which have not resumed yet
     cdef WaitList waiters
     cdef object __weakref__
 
@@ -113,7 +114,7 @@ cdef class Semaphore:
         self.give_checked()
 
     def __aenter__(self):
-        return READY if not must_yield(thread_local()) and self.take(False) else new_acquire(self, None)
+        return READY if not must_yield(thread_local()) and self.take_in_turn() else new_acquire(self, None)
 
     def __aexit__(self, _kind, _error, _traceback):
         self.give_checked()
@@ -127,12 +128,20 @@ cdef class Semaphore:
         spin.unlock_object(&self.lock)
         return taken
 
+    cdef inline bint take_in_turn(self) noexcept:
+        spin.lock_object(&self.lock)
+        cdef bint taken = self.permits > 0 and not self.on_loops
+        self.permits -= taken
+        spin.unlock_object(&self.lock)
+        return taken
+
     cdef inline bint give(self) noexcept:
         """False if it is a lock that is not held."""
         spin.lock_object(&self.lock)
         cdef bint valid = not self.is_lock or self.permits == 0
         cdef PyObject* waker = signal_first(&self.waiters) if self.permits == 0 else NULL
         self.permits += valid and waker == NULL
+        self.on_loops += waker != NULL and type(<object>waker) is LoopWaker
         spin.unlock_object(&self.lock)
         wake_and_drop(waker)
         return valid
@@ -163,19 +172,35 @@ cdef class Acquire(Wait):
     cdef Waiter waiter  # signalled while it holds a permit that the caller does not know of
 
     cdef object poll(self):
-        spin.lock_object(&self.semaphore.lock)
-        cdef bint ready = self.waiter.signalled or self.semaphore.permits > 0
-        if not ready:
-            self.wait_in(&self.semaphore.waiters, &self.waiter)
-        elif not self.waiter.signalled:
-            self.semaphore.permits -= 1
-        self.waiter.signalled = False
-        spin.unlock_object(&self.semaphore.lock)
+        cdef Semaphore semaphore = self.semaphore
+        cdef bint on_loop = type(self.waker) is LoopWaker
+        cdef bint ready = False, resumes_later = False
+        spin.lock_object(&semaphore.lock)
+        if self.waiter.signalled:
+            ready, self.waiter.signalled = True, False
+            semaphore.on_loops -= on_loop
+        elif semaphore.permits <= 0:
+            self.wait_in(&semaphore.waiters, &self.waiter)
+        elif not semaphore.on_loops or self.waker is not None and not on_loop or not self.claimed:
+            ready = True
+            semaphore.permits -= 1
+        elif on_loop:
+            # As with asyncio's own, tasks that were given a permit earlier go on first. This one takes its permit now.
+            resumes_later = self.waiter.signalled = True
+            semaphore.permits -= 1
+            semaphore.on_loops += 1
+            self.pin()
+        spin.unlock_object(&semaphore.lock)
+        if resumes_later:
+            self.waker.wake()
         return self.value if ready else NOT_YET
 
     cdef void release(self) noexcept:
         if self.pinned:
-            leave_list(&self.semaphore.lock, &self.semaphore.waiters, &self.waiter)
+            spin.lock_object(&self.semaphore.lock)
+            remove_waiter(&self.semaphore.waiters, &self.waiter)
+            self.semaphore.on_loops -= self.waiter.signalled and type(self.waker) is LoopWaker
+            spin.unlock_object(&self.semaphore.lock)
             if self.waiter.signalled:
                 self.semaphore.give()
 

@@ -2,19 +2,70 @@
 #
 # A task holds only the immutable mapping that a Context would. Each thread has one idle Context, and swaps that mapping
 # into it for the length of a step.
+from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
 
 cimport fastq._parts.platform.capi as capi
 
+import sys
 from contextvars import Context
 
 cdef object empty_context = Context()
+cdef dict loaded_modules = sys.modules
+cdef list decimal_variables = []  # the ContextVar in which decimal keeps its settings, once that has been imported
 
 
 cdef inline PyObject* current_variables() noexcept:
     """Borrowed. A reference to them is a copy of the current context."""
     cdef PyObject* context = capi.current_context()
     return capi.context_vars(context if context != NULL else <PyObject*>empty_context)[0]
+
+
+cdef object as_context(PyObject* variables):
+    """A new Context with these variables, or with those of this Context."""
+    if capi.PyContext_CheckExact(variables):
+        return (<object>variables).copy()
+    context = Context()
+    replace_reference(capi.context_vars(<PyObject*>context), <object>variables)
+    return context
+
+
+cdef inline void set_variables(BaseTask task, variables) noexcept:
+    """For a task that is not in a step."""
+    replace_reference(&task.context, variables)
+
+
+cdef inline bint has_decimal(PyObject* variables) except -1:
+    """Whether they hold decimal's settings. That object is changed in place, so copies of a context would share it."""
+    if not capi.PyObject_Size(variables):
+        return False
+    if not decimal_variables and (getcontext := getattr(loaded_modules.get("decimal"), "getcontext", None)):
+        probe = Context()
+        probe.run(getcontext)
+        decimal_variables.extend(probe)
+    return len(decimal_variables) and capi.PySequence_Contains(variables, PyList_GET_ITEM(decimal_variables, 0))
+
+
+cdef object with_own_decimal(PyObject* variables):
+    context, variable = as_context(variables), decimal_variables[0]
+    context.run(variable.set, context[variable].copy())
+    return <object>capi.context_vars(<PyObject*>context)[0]
+
+
+cdef inline object private_copy(PyObject* variables):
+    """Variables that nothing done to the original can change, nor the other way round."""
+    return with_own_decimal(variables) if has_decimal(variables) else <object>variables
+
+
+cdef void replace_current_variables(variables) noexcept:
+    """Call inside a step. Entering its context again makes each ContextVar forget the value that it has cached."""
+    cdef PyObject* context = capi.current_context()
+    cdef PyObject** slot = capi.context_vars(context)
+    cdef PyObject* old = slot[0]
+    capi.PyContext_Exit(context)
+    slot[0] = new_reference(variables)
+    capi.PyContext_Enter(context)
+    capi.decref(old)
 
 
 cdef inline void swap_variables(BaseTask task, PyObject* context) noexcept:

@@ -1,8 +1,10 @@
 # An exception that somebody has to see.
 cimport cython
+from cpython.object cimport Py_TYPE, PyObject
 from libc.stdint cimport uint8_t
 
 cimport fastq._parts.platform.atomics as atomics
+cimport fastq._parts.platform.capi as capi
 
 from _thread import interrupt_main
 
@@ -21,6 +23,7 @@ cdef class Failure:
     cdef object error
     cdef object traceback  # as the task left it, since each raise adds to the error's own
     cdef object label
+    cdef object variables  # of the task's context, where error reporters look for the request
     cdef uint8_t seen
 
     cdef object retrieve(self):
@@ -29,18 +32,20 @@ cdef class Failure:
 
     cdef void report(self) noexcept:
         if not atomics.swap8(&self.seen, True):
-            log_error("task %r failed, and nobody retrieved its error", label_text(self.label),
-                      error=self.retrieve())
+            as_context(<PyObject*>self.variables).run(
+                log_error, "task %r failed, and nobody retrieved its error", label_text(self.label), error=self.retrieve()
+            )
 
     def __del__(self):
         self.report()
 
 
-cdef Failure new_failure(error, label):
+cdef Failure new_failure(error, BaseTask task):
     cdef Failure failure = Failure.__new__(Failure)
     failure.error = error
     failure.traceback = error.__traceback__
-    failure.label = label
+    failure.label = task.label
+    failure.variables = <object>task.context if task.context != NULL else empty_context
     return failure
 
 
@@ -65,3 +70,16 @@ cdef void report_callback(callback, error) noexcept:
         interrupt_main()  # Ctrl-C is for the program, not for this callback
     else:
         log_error("callback %r failed", callback, error=error)
+
+
+cdef void raise_soon(error) noexcept:
+    """On the main thread: raise what a signal handler raised in the middle of work that had to be finished."""
+    if capi.Py_AddPendingCall(raise_pending, new_reference(error)):
+        capi.decref(<PyObject*>error)
+        log_error("a signal handler's exception could not be passed on", error=error)
+
+
+cdef int raise_pending(void* error) noexcept:
+    capi.PyErr_SetObject(<PyObject*>Py_TYPE(<object>error), <PyObject*>error)
+    capi.decref(<PyObject*>error)
+    return -1

@@ -67,9 +67,15 @@ cdef class Shard:
     cdef os.Padding front_padding  # workers read queue for each task, while the spawner writes what is around it
     cdef BaseQueue queue
     cdef os.Padding middle_padding
-    cdef links.Link* tasks  # borrowed
+    cdef links.Link* tasks   # borrowed; a snapshot takes out those that are done,
+    cdef links.Link* failed  # and keeps here those that have failed
     cdef spin.Lock lock
     cdef os.Padding end_padding
+
+
+cdef inline void unregister(Shard shard, links.Link* link) noexcept:
+    """Call under the shard's lock. Which list a link is in matters only if it is the first."""
+    links.remove(&shard.failed if link == shard.failed else &shard.tasks, link)
 
 
 cdef Shard new_shard(BaseQueue queue):

@@ -26,6 +26,7 @@ cdef enum:
     CANCEL_ON_DROP = 1 << 11  # has such a handle
     SPAWNED_LATE = 1 << 12    # during shutdown, by a background task or from outside
     BACKGROUND = 1 << 13      # as shutdown last saw it
+    HAS_CALLBACK = 1 << 14    # its end runs a user's code
     # The upper bits count the requests that stand, so that a timeout can tell its own from another's.
     REQUEST = 1 << 16
     MAX_REQUESTS = (1 << 15) - 1

@@ -76,8 +76,9 @@ cdef int advance(BaseTask task, bint first, PyObject** out) except -1:
     return how
 
 
-# Calling advance through this type leaves an exception raised, for step to take, instead of propagating it.
+# Calling through these types leaves an exception raised, for step to take, instead of propagating it.
 ctypedef int (*Advance)(BaseTask, bint, PyObject**) noexcept
+ctypedef StepFrame* (*PushFrame)(ThreadLocal, PyObject*, bint) noexcept
 
 
 cdef void step(BaseTask task, ThreadLocal tls, bint first, int where) noexcept:
@@ -85,23 +86,17 @@ cdef void step(BaseTask task, ThreadLocal tls, bint first, int where) noexcept:
     cdef PyObject* out = NULL
     cdef int how = capi.PYGEN_ERROR
     cdef int64_t start = trace_start()
-    cdef StepFrame frame = StepFrame(<PyObject*>task, NULL, NULL, tls.step, 0)
-    if tls.step != NULL:
-        frame.spawned = tls.step.spawned
-        frame.depth = tls.step.depth + 1
-    if task.flags & QUEUE_OWNED:
-        frame.spawned = <PyObject*>task
     if first:
         release_capacity(task)
         task.on_start()
-
-    frame.context = enter_context(task, tls)
-    if frame.context != NULL:
-        tls.step = &frame
-        tls.budget = tuning.AWAIT_BUDGET
-        how = (<Advance>advance)(task, first, &out)
-        tls.step = frame.outer
-        exit_context(task, tls, frame.context)
+    cdef StepFrame* frame = (<PushFrame>push_frame)(tls, <PyObject*>task, task.flags & QUEUE_OWNED)
+    if frame != NULL:
+        frame.context = enter_context(task, tls)
+        if frame.context != NULL:
+            tls.budget = tuning.AWAIT_BUDGET
+            how = (<Advance>advance)(task, first, &out)
+            exit_context(task, tls, frame.context)
+        pop_frame(tls, frame)
     error = capi.take_error() if how == capi.PYGEN_ERROR else None
     if start:
         record_step(task, start, os.now(), os.thread_id())
@@ -109,6 +104,8 @@ cdef void step(BaseTask task, ThreadLocal tls, bint first, int where) noexcept:
     if how == capi.PYGEN_RETURN:
         finish(task, tls, out, 0, where)
     elif how == capi.PYGEN_ERROR:
+        if task.kind == COROUTINE and type(error) in (RuntimeError, AttributeError):
+            call_logged(explain_missing_loop, error)
         finish_with_error(task, tls, error)
     else:
         if state.suspend(&task.state, out == <PyObject*>None) == state.PUSH:
@@ -126,8 +123,6 @@ cdef void step_nested(BaseTask task, ThreadLocal tls, bint first) noexcept:
 
 cdef void finish_with_error(BaseTask task, ThreadLocal tls, error) noexcept:
     failure = None
-    if task.kind == COROUTINE and type(error) is RuntimeError:
-        call_logged(explain_missing_loop, error)
     try:
         failure = task.failure_for(error)
     except BaseException:

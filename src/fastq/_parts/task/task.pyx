@@ -55,7 +55,7 @@ cdef class BaseTask(Wakeable):
     def __dealloc__(self):
         if self.registered.previous != NULL:
             spin.lock_object(&self.shard.lock)
-            links.remove(&self.shard.tasks, &self.registered)
+            unregister(self.shard, &self.registered)
             spin.unlock_object(&self.shard.lock)
         elif self.flags & UNTRACKED and self.kind == COROUTINE:
             close_logged(self.work)  # its spawn was refused, and that error says it all
@@ -82,7 +82,7 @@ cdef class BaseTask(Wakeable):
         """The Failure of a task that raised error, or None if that counts as being cancelled."""
         if isinstance(error, CancelledError) or isinstance(error, TaskCancelled) and has(self, state.CANCEL):
             return None
-        return new_failure(raisable(error), self.label)
+        return new_failure(raisable(error), self)
 
     # A subclass whose kind is NOGIL_WORK defines these three.
 
@@ -173,6 +173,7 @@ cdef str describe_state(BaseTask task):
 
 cdef BaseTask running_task(ThreadLocal tls):
     """A runtime's task, if one is running on this thread, and else any task of block_on or prepare."""
-    if tls.step != NULL and (tls.step.spawned != NULL or tls.foreign_task is None):
-        return <BaseTask>(tls.step.spawned if tls.step.spawned != NULL else tls.step.task)
+    cdef StepFrame* frame = current_step(tls)
+    if frame != NULL and (frame.spawned != NULL or tls.foreign_task is None):
+        return <BaseTask>(frame.spawned if frame.spawned != NULL else frame.task)
     return tls.foreign_task() if tls.foreign_task is not None else None

@@ -1,6 +1,7 @@
 # What can be woken, each thread's own state, and the scheduler state that the whole process shares.
 cimport cython
 from cpython.object cimport PyObject
+from libc.stdlib cimport free
 
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.capi as capi
@@ -9,10 +10,13 @@ cimport fastq._parts.sched.join_backoff as join_backoff
 cimport fastq._parts.sched.policy as policy
 cimport fastq._parts.tuning as tuning
 cimport fastq._parts.util.parker as parker
+cimport fastq._parts.util.spin as spin
 from fastq._parts.platform.atomics cimport word
 from fastq._parts.sched.worker_loop cimport Worker
 
-from fastq._platform import usable_cpus
+from threading import get_ident, main_thread
+
+from fastq._platform import real_cpus, usable_cpus
 
 cdef extern from "compiler.h":
     """
@@ -25,7 +29,7 @@ scheduler.gil_enabled = not capi.FREE_THREADED or is_gil_enabled()
 scheduler.gil.locked = find_gil_word()
 scheduler.gil.release = <void* (*)() noexcept nogil><void*>capi.PyEval_SaveThread
 scheduler.gil.acquire = <void (*)(void*) noexcept nogil><void*>capi.PyEval_RestoreThread
-scheduler.cpus.count = usable_cpus()
+scheduler.cpus.count = min(usable_cpus(), real_cpus())
 scheduler.gil.may_spin = scheduler.cpus.count > 1
 
 cdef word threads_seen = 0
@@ -56,12 +60,12 @@ cdef inline void wake_and_drop(PyObject* waker) noexcept:
         capi.decref(waker)
 
 
-# A task that is being stepped. It lives on the C stack, and all its references are borrowed.
+# A task that is being stepped. Frames are not on the C stack, which greenlets overwrite when they switch.
 cdef struct StepFrame:
-    PyObject* task
-    PyObject* context
+    PyObject* task     # borrowed
+    PyObject* context  # borrowed
     PyObject* spawned  # the innermost task that belongs to a runtime, so skipping block_on and prepare
-    StepFrame* outer
+    StepFrame* next    # in the thread's list
     int depth
 
 
@@ -71,15 +75,22 @@ cdef class ThreadLocal(Wakeable):
     """One thread's state. Other threads may only wake it."""
 
     # For stepping tasks
-    cdef StepFrame* step
+    cdef StepFrame* frames       # of the steps that have begun and not ended, newest first
+    cdef StepFrame* free_frames
     cdef PyObject* idle_context  # owned: a Context to lend to each step
     cdef int budget              # of awaits that may be ready at once
     cdef int shard               # its index in whatever is sharded by thread
     cdef object foreign_task     # where another event loop runs fastq's tasks: returns the current one
+    cdef list put_off            # calls that were too deeply nested to make at once
+    cdef int nesting
     # For workers
     cdef Worker* worker          # if it is one
     cdef bint initializer_failed
     cdef bint is_niced           # and so are any threads that it starts
+    cdef size_t stack_base       # where its stack stands in the worker's loop,
+    cdef capi.Depth base_depth   # and its recursion depth there
+    cdef size_t stack_size
+    cdef object asyncgen_hook    # that it has when no event loop runs on it
     # For spawning
     cdef PyObject* runtime       # that the thread works for; its worker group owns the reference,
     cdef object owned_runtime    # or else this does
@@ -87,12 +98,11 @@ cdef class ThreadLocal(Wakeable):
     cdef word default_version
     cdef bint shares_references  # the tasks that it spawns mostly end on other threads
     cdef tuple last_function     # holds the last top-level function that it spawned
-    cdef list dropped            # tasks whose CancelOnDrop has gone
-    cdef int drop_depth
     # For waiting
     cdef bint must_not_block     # it is a backend's thread, so blocking it would stop a whole queue
     cdef object before_blocking  # if not None, called before the thread parks in a wait
     cdef object wake_queue       # a weak reference to that of the last loop that waited on this thread
+    cdef spin.History spins
     cdef join_backoff.ThreadState join_backoff
     # Written by wakers
     cdef os.Padding padding
@@ -107,7 +117,11 @@ cdef class ThreadLocal(Wakeable):
         parker.unpark(&self.parker)
 
     def __dealloc__(self):
+        cdef StepFrame* frame
         capi.xdecref(self.idle_context)
+        while self.free_frames != NULL:
+            frame, self.free_frames = self.free_frames, self.free_frames.next
+            free(frame)
 
 
 @cython.final
@@ -131,6 +145,11 @@ cdef inline Worker* this_worker() noexcept:
     return (<ThreadLocal>thread_slot).worker if thread_slot != NULL else NULL
 
 
+cdef bint is_main_thread() except -1:
+    """Whether signal handlers run on this thread."""
+    return get_ident() == main_thread().ident
+
+
 cdef ThreadLocal new_thread_local():
     global thread_slot
     cdef ThreadLocal tls = ThreadLocal.__new__(ThreadLocal)
@@ -139,7 +158,7 @@ cdef ThreadLocal new_thread_local():
         raise MemoryError
     tls.budget = tuning.AWAIT_BUDGET
     tls.shares_references = True
-    tls.dropped = []
+    tls.put_off = []
     tls.shard = atomics.add(&threads_seen, 1) % tuning.SHARDS if capi.FREE_THREADED else 0
     cdef ThreadLocalOwner owner = ThreadLocalOwner.__new__(ThreadLocalOwner)
     owner.tls = tls

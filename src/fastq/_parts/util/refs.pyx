@@ -20,6 +20,12 @@ cdef inline PyObject* new_reference(value) noexcept:
     return <PyObject*>value
 
 
+cdef inline void replace_reference(PyObject** slot, value) noexcept:
+    cdef PyObject* old = slot[0]
+    slot[0] = new_reference(value)
+    capi.xdecref(old)
+
+
 cdef inline PyObject* exchange_item(list items, Py_ssize_t index, PyObject* item) noexcept:
     """Put item in the list, stealing the reference, and return the list's reference to the old one."""
     cdef PyObject* old = PyList_GET_ITEM(items, index)

@@ -11,15 +11,25 @@ ctypedef bint (*Condition)(void* argument) noexcept nogil
 ctypedef uint8_t Lock
 
 
-cdef inline bint until(Condition holds, void* argument, int64_t length) noexcept nogil:
-    """Spin until holds(argument), for at most length nanoseconds. Returns whether it holds. Every spin is this one."""
+# What a thread has learnt about one kind of spin. After spins that were in vain it leaves out more and more of them.
+cdef struct History:
+    word skips
+    word next_skips
+
+
+cdef inline bint until(Condition holds, void* argument, int64_t length, bint yields) noexcept nogil:
+    """Spin until holds(argument), for at most length nanoseconds. Returns whether it holds. Every spin is this one.
+
+    With yields, it offers its CPU to other threads. On a busy machine that gives the CPU away for milliseconds, so it is
+    only for a thread that has to let another run.
+    """
     cdef int64_t start, elapsed = 0
     if holds(argument):
         return True
     start = os.now()
     while elapsed < length:
-        if elapsed > tuning.SPIN_BEFORE_YIELD:
-            os.yield_cpu()  # the thread that we wait for may be queued on this CPU
+        if yields and elapsed > tuning.SPIN_BEFORE_YIELD:
+            os.yield_cpu()
         else:
             os.spin_hint()
         if holds(argument):
@@ -28,10 +38,29 @@ cdef inline bint until(Condition holds, void* argument, int64_t length) noexcept
     return False
 
 
+cdef inline bint pays(History* history) noexcept nogil:
+    """Whether to spin this time. Threads may share a history, since a lost update only changes the tuning."""
+    cdef word skips = atomics.load_relaxed(&history.skips)
+    if skips:
+        atomics.store_relaxed(&history.skips, skips - 1)
+    return not skips
+
+
+cdef inline bint instead_of_parking(History* history, Condition holds, void* argument) noexcept nogil:
+    """Spin for as long as parking would take, and record whether that paid. Call it only if pays(history)."""
+    cdef bint paid = until(holds, argument, tuning.SPIN, False)
+    cdef word skips = atomics.load_relaxed(&history.next_skips)
+    if skips or not paid:
+        skips = skips // 2 if paid else min(2 * skips + 1, tuning.MAX_SKIPPED_SPINS)
+        atomics.store_relaxed(&history.next_skips, skips)
+        atomics.store_relaxed(&history.skips, 0 if paid else skips // 2)
+    return paid
+
+
 cdef inline void wait(Condition holds, void* argument) noexcept nogil:
     """Wait for a thread that is a few instructions from done, unless the OS has preempted it."""
-    while not until(holds, argument, tuning.SPIN):
-        os.sleep(tuning.SPIN)  # yielding alone would never let a niced thread finish
+    while not until(holds, argument, tuning.SPIN_BEFORE_YIELD, False):
+        os.sleep(tuning.SPIN_BEFORE_YIELD)
 
 
 cdef inline bint is_nonzero(void* address) noexcept nogil:
@@ -65,12 +94,15 @@ cdef inline void unlock_object(Lock* lock_word) noexcept:
         unlock(lock_word)
 
 
-cdef inline word add_attached(word* counter, word change) noexcept:
-    """An add that is atomic among attached threads. Returns the old value."""
+cdef inline bint cas_attached(word* address, word* expected, word value) noexcept:
+    """A CAS that is atomic among attached threads."""
     if capi.FREE_THREADED:
-        return atomics.add(counter, change)
-    counter[0] += change
-    return counter[0] - change
+        return atomics.cas(address, expected, value)
+    if address[0] != expected[0]:
+        expected[0] = address[0]
+        return False
+    address[0] = value
+    return True
 
 
 cdef inline uint8_t swap_attached(uint8_t* flag, uint8_t value) noexcept:

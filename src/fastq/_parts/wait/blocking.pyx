@@ -7,20 +7,14 @@ cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.capi as capi
 cimport fastq._parts.platform.os as os
 cimport fastq._parts.sched.cpus as cpus
-cimport fastq._parts.sched.idle as idle
 cimport fastq._parts.sched.policy as policy
-cimport fastq._parts.sched.run_queue as run_queue
 cimport fastq._parts.sched.worker_loop as worker_loop
-cimport fastq._parts.task.state as state
 cimport fastq._parts.tuning as tuning
 cimport fastq._parts.util.parker as parker
 cimport fastq._parts.util.spin as spin
-from fastq._parts.platform.atomics cimport word
-from fastq._parts.sched.run_queue cimport LocalQueue, RunQueue
 from fastq._parts.sched.worker_loop cimport Worker
 
 import sys
-from threading import get_ident, main_thread
 
 cdef dict blocked_at = {}  # the code and line of each task that is in a blocking wait, by its address, for dump
 
@@ -58,10 +52,10 @@ cdef object block(Wait wait, timeout):
 cdef bint spin_for_wake(ThreadLocal tls) noexcept:
     """Much of what is waited for ends in less time than parking takes. Returns whether the thread was woken."""
     policy.on_wait(&scheduler)
-    if not cpus.has_spare(&scheduler.cpus, tls.worker != NULL):
+    if not cpus.has_spare(&scheduler.cpus, tls.worker != NULL) or not spin.pays(&tls.spins):
         return False
     cdef void* thread = policy.detach(&scheduler, True)
-    cdef bint woken = spin.until(parker.has_token, &tls.parker, tuning.SPIN)
+    cdef bint woken = spin.instead_of_parking(&tls.spins, parker.has_token, &tls.parker)
     if woken:
         parker.park(&tls.parker, 0)  # uses up the token
     policy.attach(&scheduler, thread, atomics.swap(&tls.woken_for_high, False))
@@ -78,15 +72,16 @@ cdef object park_for(Wait wait, ThreadLocal tls, int64_t deadline):
     """Park until the wait ends. The thread also wakes now and then, for signals, refcounts and deadlock checks."""
     cdef Worker* worker = tls.worker
     cdef int64_t interval = tuning.DEADLOCK_INTERVAL
-    cdef int allowed, failed_checks = 0
+    cdef PyObject* task = spawned_task(tls)
+    cdef DeadlockCheck check = DeadlockCheck(0, False)
     if worker == NULL:
-        interval = tuning.SIGNAL_INTERVAL if get_ident() == main_thread().ident else tuning.BLOCKED_MERGE_INTERVAL
+        interval = tuning.SIGNAL_INTERVAL if is_main_thread() else tuning.BLOCKED_MERGE_INTERVAL
     cdef int64_t check_at = os.now() + interval
     if tls.before_blocking is not None:
         tls.before_blocking()
     if worker != NULL:
-        if tls.step != NULL and tls.step.spawned != NULL:
-            blocked_at[<size_t>tls.step.spawned] = caller_line()
+        if task != NULL:
+            blocked_at[<size_t>task] = caller_line()
         worker_loop.begin_blocking(worker)
     try:
         while True:
@@ -96,10 +91,8 @@ cdef object park_for(Wait wait, ThreadLocal tls, int64_t deadline):
             if capi.is_finalizing():
                 raise RuntimeError("cannot wait after interpreter shutdown, when no other thread runs")
             if os.now() >= check_at:
-                allowed = wait.deadlock_checks(tls) if worker != NULL and deadline == os.FOREVER else 0
-                failed_checks = failed_checks + 1 if allowed else 0
-                if failed_checks > allowed:
-                    raise RuntimeError("this wait would deadlock: every thread that could end it is waiting too")
+                if tls.worker != NULL:
+                    check_progress(&check, worker, wait.awaited_task() if deadline == os.FOREVER else None)
                 check_at = os.now() + interval
             park_thread(tls, min(deadline, check_at))
             PyErr_CheckSignals()
@@ -108,8 +101,9 @@ cdef object park_for(Wait wait, ThreadLocal tls, int64_t deadline):
     finally:
         if tls.worker != NULL:
             worker_loop.end_blocking(worker)
-            if tls.step != NULL:
-                blocked_at.pop(<size_t>tls.step.spawned, None)
+            blocked_at.pop(<size_t>task, None)
+            if awaited_by:
+                awaited_by.pop(<size_t>worker, None)
 
 
 cdef object caller_line():
@@ -117,39 +111,3 @@ cdef object caller_line():
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("fastq._"):
         frame = frame.f_back
     return frame.f_code, frame.f_lineno
-
-
-cdef bint is_stranded(BaseTask task) noexcept:
-    """Whether a task wants a step, and every thread that could give it one is blocked."""
-    cdef RunQueue* queue = task.shard.queue.run_queue
-    return queue != NULL and state.is_runnable(state.read(&task.state)) and idle.is_starved(queue)
-
-
-cdef bint run_inline(BaseTask task, ThreadLocal tls) noexcept:
-    """Give a task its first step on this worker's stack, if it is unstarted and the worker serves its queue."""
-    cdef Worker* worker = tls.worker
-    cdef LocalQueue* outer = worker.local
-    cdef LocalQueue* local = worker_loop.local_for(worker, task.shard.queue.run_queue)
-    if local == NULL or task.kind == NOGIL_WORK or tls.initializer_failed:
-        return False
-    if tls.step != NULL and tls.step.depth >= tuning.MAX_INLINE_DEPTH or not state.claim_unstarted(&task.state, False):
-        return False
-    cdef int budget = tls.budget
-    worker.local = local
-    worker_loop.count_if_stolen(worker)
-    step_nested(task, tls, True)
-    worker.local = outer
-    if worker.active_on != NULL:  # if the task blocked, that left the worker active on the task's queue
-        worker_loop.activate(worker, outer.queue)
-    tls.budget = budget
-    # The task's entry is stale now, and would keep its result alive until the outermost task returns.
-    worker_loop.drop_newest_while(local, <bint (*)(word) noexcept nogil><void*>drop_if_stale)
-    return True
-
-
-cdef bint drop_if_stale(word entry) noexcept:
-    if entry & run_queue.NOGIL_ENTRY or not is_done(<BaseTask><void*>entry):
-        return False
-    state.pop(&(<BaseTask><void*>entry).state)
-    capi.decref(<PyObject*>entry)
-    return True

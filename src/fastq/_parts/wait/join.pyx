@@ -29,11 +29,11 @@ cdef inline bint unwatch(BaseTask task, Waiter* waiter) noexcept:
 
 
 cdef int check_joinable(BaseTask task, ThreadLocal tls) except -1:
-    cdef StepFrame* frame = tls.step
+    cdef StepFrame* frame = tls.frames
     if is_from_parent_process(task):
         raise RuntimeError(f"task {label_text(task.label)!r} belongs to the process that this one was forked from")
     while frame != NULL and frame.task != <PyObject*>task:
-        frame = frame.outer
+        frame = frame.next
     if frame != NULL or tls.foreign_task is not None and tls.foreign_task() is task:
         raise RuntimeError(f"task {label_text(task.label)!r} cannot wait for itself")
     return 0
@@ -72,8 +72,8 @@ cdef class Join(Wait):
         run_inline(self.task, tls)
         return 0
 
-    cdef int deadlock_checks(self, ThreadLocal tls) except -1:
-        return 1 if is_stranded(self.task) else Wait.deadlock_checks(self, tls)
+    cdef BaseTask awaited_task(self):
+        return self.task
 
     cdef bint is_brief(self) noexcept:
         return self.task.shard.queue.run_queue != NULL
@@ -178,6 +178,8 @@ cdef Callback add_callback(BaseTask task, fn, argument, loop, bint in_front=Fals
         callback.on_loop = new_loop_waker(thread_local(), loop)
         callback.on_loop.add_done_callback(call_as_callback)
         callback.on_loop.argument = fn, argument
+    elif not in_front:
+        state.mark(&task.state, state.HAS_CALLBACK)
     capi.incref_shared(<PyObject*>callback)
     if not watch(task, &callback.waiter, callback, in_front):
         callback.wake()

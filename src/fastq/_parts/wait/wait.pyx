@@ -5,7 +5,6 @@ from libc.stdint cimport uint8_t
 
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.capi as capi
-cimport fastq._parts.sched.idle as idle
 cimport fastq._parts.task.state as state
 cimport fastq._parts.tuning as tuning
 cimport fastq._parts.util.spin as spin
@@ -52,13 +51,9 @@ cdef class Wait(CoreCoroutine):
         """A worker is about to block. Run the tasks that it waits for on its own stack, where that is allowed."""
         return 0
 
-    cdef int deadlock_checks(self, ThreadLocal tls) except -1:
-        """For a blocked worker: 0 while some thread could still end the wait.
-
-        Otherwise, how many checks in a row must agree before the wait raises. A wait that does not know who will end it
-        allows many, since that may be a thread that is not fastq's.
-        """
-        return tuning.DEADLOCK_CHECKS if tls.worker != NULL and idle.is_starved(tls.worker.local.queue) else 0
+    cdef BaseTask awaited_task(self):
+        """A task without whose end the wait cannot end, or None."""
+        return None
 
     cdef bint is_brief(self) noexcept:
         """Whether it may end so soon that an event loop should spin for it."""
@@ -101,7 +96,7 @@ cdef class Wait(CoreCoroutine):
         return send_to(self)
 
     def throw(self, error, value=None, _traceback=None):
-        error = value if isinstance(value, BaseException) else error() if isinstance(error, type) else error
+        error = exception_from(error, value)
         begin_poll(self)
         if self.phase != ENDED and isinstance(error, CancelledError):
             self.on_cancel()
@@ -111,6 +106,11 @@ cdef class Wait(CoreCoroutine):
     def close(self):
         begin_poll(self)
         end_wait(self)
+
+
+cdef object exception_from(error, value):
+    """What a coroutine's throw is to raise, in either form of its arguments."""
+    return value if isinstance(value, BaseException) else error() if isinstance(error, type) else error
 
 
 cdef void warn_never_awaited(kind) noexcept:
@@ -142,23 +142,30 @@ cdef inline void end_wait(Wait wait) noexcept:
 cdef inline bint must_yield(ThreadLocal tls) noexcept:
     """Whether an await should yield even if it is ready: to be fair, or to be cancelled."""
     tls.budget -= 1
-    return tls.budget < 0 or tls.step != NULL and has(<BaseTask>tls.step.task, state.THROW)
+    if tls.budget < 0:
+        return True
+    # Only a task that has been cancelled pays for finding the current step.
+    if tls.frames == NULL or tls.frames.next == NULL and not has(<BaseTask>tls.frames.task, state.THROW):
+        return False
+    cdef StepFrame* frame = current_step(tls)
+    return frame != NULL and has(<BaseTask>frame.task, state.THROW)
 
 
-cdef inline object awaiting_loop(ThreadLocal tls):
-    """The asyncio loop that drives the running coroutine, or None if a fastq task does."""
+cdef inline object awaiting_loop(StepFrame* frame):
+    """The asyncio loop that drives the running coroutine, or None if the current step's task does."""
     # An asyncio task always enters a context of its own, so the same context means that none is on top.
-    if tls.step != NULL and tls.step.context == capi.current_context():
+    if frame != NULL and frame.context == capi.current_context():
         return None
     loop = running_loop()
-    if loop is None and tls.step == NULL:
+    if loop is None and frame == NULL:
         raise RuntimeError("fastq's awaitables work in fastq tasks, under block_on and in asyncio tasks")
     return loop
 
 
 cdef inline Wakeable current_waker(ThreadLocal tls):
-    loop = awaiting_loop(tls)
-    return <Wakeable>tls.step.task if loop is None else new_loop_waker(tls, loop)
+    cdef StepFrame* frame = current_step(tls)
+    loop = awaiting_loop(frame)
+    return <Wakeable>frame.task if loop is None else new_loop_waker(tls, loop)
 
 
 cdef int wait_send(Wait wait, PyObject* _value, PyObject** out) except -1:

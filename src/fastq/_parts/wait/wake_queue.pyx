@@ -33,11 +33,10 @@ cdef class WakeQueue:
     cdef object context  # empty, so that the loop keeps nobody's variables alive for it
     # These belong to the loop's thread.
     cdef bint wants_spin
-    cdef int skips       # spins to leave out, since the last were in vain
-    cdef int next_skips
+    cdef spin.History spins
     # These are under the lock.
     cdef spin.Lock lock
-    cdef bint scheduled  # a call of drain is on its way, or running
+    cdef bint scheduled  # a call of drain waits in the loop; one that is running does not count
     cdef word length
     cdef LoopWaker first
     cdef PyObject* last  # borrowed from the chain that first begins
@@ -65,24 +64,25 @@ cdef class WakeQueue:
         cdef bint was_scheduled = self.scheduled
         self.scheduled = True
         spin.unlock_object(&self.lock)
-        return was_scheduled or self.schedule()
+        return was_scheduled or self.schedule(True)
 
-    cdef bint schedule(self) noexcept:
+    cdef bint schedule(self, bint from_any_thread) noexcept:
         """Other threads may be counting on this call already, so it tries again if a signal handler interrupts it."""
-        cdef bint succeeded = False
         interruption = None
         for _ in range(2):
             try:
-                self.loop.call_soon_threadsafe(self.drain, context=self.context)
-                succeeded = True
-                break
+                call_soon = self.loop.call_soon_threadsafe if from_any_thread else self.loop.call_soon
+                call_soon(self.drain, context=self.context)
             except BaseException as error:
                 interruption = error
-        if not succeeded:
-            self.set_scheduled(False)
-        if interruption is not None and not (type(interruption) is RuntimeError and self.loop.is_closed()):
+            else:
+                if interruption is not None and is_main_thread():
+                    raise_soon(interruption)
+                return True
+        self.set_scheduled(False)  # so the next wake tries again
+        if not self.loop.is_closed():
             report_callback(self.loop.call_soon_threadsafe, interruption)
-        return succeeded
+        return False
 
     cdef bint set_scheduled(self, bint scheduled) noexcept:
         """Returns the old value."""
@@ -91,14 +91,11 @@ cdef class WakeQueue:
         spin.unlock_object(&self.lock)
         return scheduled
 
-    cdef int request_spin(self) except -1:
-        if self.skips:
-            self.skips -= 1
-            return 0
-        self.wants_spin = True
-        if not self.set_scheduled(True):
-            self.loop.call_soon(self.drain, context=self.context)
-        return 0
+    cdef void request_spin(self) noexcept:
+        if not self.wants_spin and spin.pays(&self.spins):
+            self.wants_spin = True
+            if not self.set_scheduled(True):
+                self.schedule(False)
 
     cdef void spin_for_wake(self) noexcept:
         self.wants_spin = False
@@ -106,10 +103,8 @@ cdef class WakeQueue:
         if atomics.load(&self.length) or not cpus.has_spare(&scheduler.cpus, False):
             return
         cdef void* thread = policy.detach(&scheduler, False)
-        spin.until(spin.is_nonzero, &self.length, tuning.SPIN)
+        spin.instead_of_parking(&self.spins, spin.is_nonzero, &self.length)
         policy.attach(&scheduler, thread, False)
-        self.next_skips = 0 if atomics.load(&self.length) else min(2 * self.next_skips + 1, tuning.MAX_SKIPPED_SPINS)
-        self.skips = self.next_skips // 2
 
     cdef LoopWaker pop(self):
         spin.lock_object(&self.lock)
@@ -123,25 +118,25 @@ cdef class WakeQueue:
 
     def drain(self):
         cdef int64_t start = os.now()
-        cdef bint again
         cdef LoopWaker waker
-        try:
-            while True:
-                if self.wants_spin:
-                    self.spin_for_wake()
-                for _ in range(min(atomics.load(&self.length), tuning.MAX_WAKES_PER_TURN)):
-                    if (waker := self.pop()) is not None:
-                        waker.deliver()
-                        if waker.context is None and not self.wants_spin:
-                            self.request_spin()  # whoever used call_soon may be about to use it again
-                if not self.wants_spin or os.now() - start > tuning.MAX_LOOP_TURN:
-                    break
-        finally:
-            spin.lock_object(&self.lock)
-            again = self.scheduled = self.wants_spin or self.first is not None
-            spin.unlock_object(&self.lock)
-            if again:
-                self.loop.call_soon(self.drain, context=self.context)
+        # The next call is scheduled first, if one may be needed. A callback may raise, or run the loop again inside
+        # itself, and the other wakes must not wait for it.
+        spin.lock_object(&self.lock)
+        cdef bint again = self.wants_spin or self.length > 1
+        self.scheduled = again
+        spin.unlock_object(&self.lock)
+        if again:
+            self.schedule(False)
+        while True:
+            if self.wants_spin:
+                self.spin_for_wake()
+            for _ in range(min(atomics.load(&self.length), tuning.MAX_WAKES_PER_TURN)):
+                if (waker := self.pop()) is not None:
+                    waker.deliver()
+                    if waker.context is None:
+                        self.request_spin()  # whoever used call_soon may be about to use it again
+            if not self.wants_spin or os.now() - start > tuning.MAX_LOOP_TURN:
+                return
 
 
 @cython.final

@@ -1,0 +1,405 @@
+# The items of a map on their way through a queue, some at a time.
+#
+# The consumer's thread adds items to a chunk as it reads them, and *runners* claim them. On a thread queue a runner is a
+# task that claims one item at a time, so slow items are shared. The consumer publishes an item and then looks whether
+# the chunk has its runners; a runner that finds none left counts itself out and then looks again. So none is missed.
+cimport cython
+from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+from libc.stdlib cimport free
+
+cimport fastq._parts.platform.atomics as atomics
+cimport fastq._parts.platform.capi as capi
+cimport fastq._parts.platform.os as os
+cimport fastq._parts.sched.worker_loop as worker_loop
+cimport fastq._parts.task.state as state
+cimport fastq._parts.tuning as tuning
+cimport fastq._parts.util.spin as spin
+from fastq._parts.platform.atomics cimport word
+
+from asyncio import CancelledError
+from functools import partial
+
+from fastq._errors import TaskCancelled
+
+cdef enum:
+    TAKEN = 1     # in a slot of results
+    ANY = -1      # in wanted
+    NOBODY = -2
+
+# Reading from these cannot block, so their items need not be published one by one.
+cdef tuple prompt_iterators = tuple([type(iter(each)) for each in ([], (), range(0), {}, set(), b"")])
+
+
+@cython.final
+cdef class ItemError:
+    """Stands in for the result of an item that raised."""
+
+    cdef object error
+
+
+@cython.final
+cdef class MapJob:
+    """What the chunks of one map share."""
+
+    cdef readonly object fn
+    cdef readonly bint star
+    cdef readonly Event ready  # set when the result that is wanted comes
+    cdef RuntimeQueue queue
+    cdef object submit         # for a remote queue: called with a chunk, and spawns a runner for it
+    cdef word max_bytes
+    cdef word items_read       # the consumer's
+    cdef word bytes_taken      # the consumer's: of the results that it has taken since it last released any
+    cdef os.Padding padding
+    cdef word items_taken
+    cdef word bytes_held       # by the results that the consumer has not finished with
+
+    def __cinit__(self, fn, bint star, RuntimeQueue queue not None, submit, bint bounds_memory):
+        self.fn, self.star, self.queue, self.submit, self.ready = fn, star, queue, submit, Event()
+        self.max_bytes = tuning.MAX_RESULT_BYTES if bounds_memory else 0
+
+    def release_taken(self):
+        """The consumer has finished with what it has taken. Returns whether results had filled their memory."""
+        cdef bint was_full = self.is_full()
+        atomics.add(&self.bytes_held, -self.bytes_taken)
+        self.bytes_taken = 0
+        return was_full
+
+    cpdef bint is_full(self) noexcept:
+        return self.max_bytes and atomics.load(&self.bytes_held) > self.max_bytes
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Chunk:
+    """Room for some consecutive items of a map, and for their results."""
+
+    cdef readonly MapJob job
+    cdef readonly list items  # never resized
+    cdef object variables     # of the consumer's context
+    cdef list tasks           # that work on it
+    cdef PyObject** results   # each owned, NULL until it comes, and then set once by CAS
+    cdef word* sizes          # of each, in bytes, written before it
+    cdef word offset          # of its first item in the map
+    cdef word size            # the items that have been published
+    cdef word wanted          # stored before the slot is read; a worker stores the slot and then reads this
+    cdef word cancelled
+    cdef word runners
+    cdef word is_offered      # a runner has been spawned, and has not yet claimed anything
+    cdef os.Padding padding
+    cdef word cursor          # the next item to claim
+    cdef os.Padding more_padding
+    cdef word first           # the consumer's: all before it are taken
+
+    def __cinit__(self, MapJob job not None, Py_ssize_t capacity):
+        self.job, self.items, self.tasks = job, [None] * capacity, []
+        self.results = <PyObject**>allocate((capacity + 1) * (sizeof(PyObject*) + sizeof(word)))
+        self.sizes = <word*>(self.results + capacity + 1)
+        self.variables = private_copy(current_variables())
+        self.offset, self.wanted = job.items_read, NOBODY
+
+    def __dealloc__(self):
+        for i in range(self.first, self.size):
+            if <size_t>self.results[i] > TAKEN:
+                capi.decref(self.results[i])
+        free(self.results)
+
+    # For the consumer
+
+    @property
+    def room(self):
+        return len(self.items) - self.size
+
+    @property
+    def is_spent(self):
+        return self.first == self.size
+
+    def append(self, item):
+        self.items[self.size] = item
+        self.publish(self.size + 1)
+
+    def read(self, iterator, Py_ssize_t count):
+        """Add count items from the input, or fewer if they come slowly. False at the end of the input."""
+        cdef int64_t start = os.now()
+        cdef bint may_block = type(iterator) not in prompt_iterators
+        cdef word done = 0, before = self.size
+        count = min(count, len(self.items) - before)
+        try:
+            for item in iterator:
+                capi.decref(exchange_item(self.items, before + done, new_reference(item)))
+                done += 1
+                if done == count or atomics.load_relaxed(&self.cancelled):
+                    return True
+                if may_block:
+                    self.publish(before + done)
+                    # The clock is read after 1, 2, 4, ... 64, 128, 192, ... items.
+                    if (done & (done - 1) == 0 or done % 64 == 0) and os.now() - start > tuning.THREAD_CYCLE:
+                        return True
+            return False
+        finally:
+            self.publish(before + done)
+
+    def resume(self):
+        """Give the chunk a runner again, if its own have left for lack of memory."""
+        self.offer()
+
+    def cancel(self):
+        atomics.store(&self.cancelled, True)
+        self.claim_all()
+        for task in self.tasks[:]:
+            cancel_task(task, state.CANCEL)
+        self.tasks.clear()
+
+    def take(self, list values not None, Py_ssize_t count, bint ordered):
+        """Move the results that have come to values, from count on, and return the new count.
+
+        It stops at a failure, and raises it if there are no values before it. It takes only a part of what memory allows,
+        so that workers can go on while the consumer works through that.
+        """
+        cdef PyObject* result
+        cdef word first = self.first, before = count
+        for i in range(first, self.size):
+            result = <PyObject*>atomics.load_pointer(&self.results[i])
+            if result == NULL and ordered:
+                break
+            if <size_t>result > TAKEN:
+                if count >= PyList_GET_SIZE(values) or self.job.bytes_taken > tuning.MAX_RESULT_BYTES // 4:
+                    break
+                if type(<object>result) is ItemError:
+                    if count:
+                        break
+                    self.first = first
+                    atomics.store_relaxed(<word*>&self.results[i], TAKEN)  # the GC cannot see a cycle through here
+                    failed = capi.steal(result)
+                    raise (<ItemError>failed).error
+                capi.decref(exchange_item(values, count, result))
+                atomics.store_relaxed(<word*>&self.results[i], TAKEN)
+                self.job.bytes_taken += self.sizes[i]
+                count += 1
+            first += i == first and result != NULL  # it moves on as long as there is no gap
+        self.first = first
+        atomics.add(&self.job.items_taken, count - before)
+        return count
+
+    def want(self, bint ordered):
+        """Have the event set when there is something to take. True if there is already."""
+        atomics.store(&self.wanted, self.first if ordered else ANY)
+        for i in range(self.first, self.first + 1 if ordered else self.size):
+            if <size_t>atomics.load_pointer(&self.results[i]) > TAKEN:
+                return True
+        return False
+
+    cdef int publish(self, word size) except -1:
+        self.job.items_read += size - self.size
+        atomics.store(&self.size, size)
+        return self.offer()
+
+    # For a remote queue
+
+    @property
+    def unclaimed(self):
+        return atomics.load(&self.size) - atomics.load(&self.cursor)
+
+    def claim_rest(self):
+        """The range of the items that nobody has claimed. Those that come later get another runner."""
+        atomics.store(&self.is_offered, False)
+        return self.claim_all()
+
+    def adopt(self, Task task not None):
+        """Have a task cancelled with the chunk."""
+        self.tasks.append(task)
+        if atomics.load(&self.cancelled):
+            cancel_task(task, state.CANCEL)
+
+    def deliver(self, Py_ssize_t start, list values not None):
+        """It empties values."""
+        for index in range(len(values)):
+            self.put(self.checked(start + index), exchange_item(values, index, new_reference(None)), NULL)
+
+    def fail(self, Py_ssize_t index, error):
+        cdef ItemError failed = ItemError.__new__(ItemError)
+        failed.error = TaskCancelled("the map was cancelled") if isinstance(error, CancelledError) else raisable(error)
+        self.put(self.checked(index), new_reference(failed), NULL)
+
+    def fail_rest(self, error):
+        """No runner will come for the items that are left, and the consumer must hear of that."""
+        if rest := self.claim_rest():
+            self.fail(rest.start, error)
+
+    # For runners
+
+    cdef inline Py_ssize_t checked(self, Py_ssize_t index) except -1:
+        if not 0 <= index < atomics.load(&self.size):
+            raise IndexError(index)
+        return index
+
+    cdef object claim_all(self):
+        cdef word start = atomics.load(&self.cursor)
+        cdef word stop = atomics.load(&self.size)
+        while start < stop and not atomics.cas(&self.cursor, &start, stop):
+            pass
+        return range(start, stop)
+
+    cdef inline bint may_run(self, word index) noexcept:
+        """Once results have filled their memory, only the items that the consumer needs next may start."""
+        if index >= atomics.load(&self.size) or atomics.load_relaxed(&self.cancelled):
+            return False
+        if not self.job.is_full():
+            return True
+        return self.offset + index < atomics.load(&self.job.items_taken) + self.job.queue.concurrency
+
+    cdef inline word claim(self) noexcept:
+        """The index of an item for the caller to run, or -1."""
+        cdef word index = atomics.load_relaxed(&self.cursor)
+        while self.may_run(index):
+            if spin.cas_attached(&self.cursor, &index, index + 1):
+                return index
+        return -1
+
+    cdef inline int offer(self) except -1:
+        """See to it that somebody will claim the items that are left."""
+        if atomics.load(&self.is_offered) or atomics.load(&self.runners) >= self.job.queue.concurrency:
+            return 0
+        if self.may_run(atomics.load(&self.cursor)) and not atomics.swap(&self.is_offered, True):
+            self.add_runner()
+        return 0
+
+    cdef int add_runner(self) except -1:
+        try:
+            if self.job.submit is not None:
+                self.job.submit(self)
+            elif self.job.queue.run_queue != NULL:
+                spawn_runner(self)
+            else:
+                self.spawn_each()
+        except Exception as error:
+            atomics.store(&self.is_offered, False)
+            if not atomics.load(&self.runners):  # if it has another, that one goes on
+                self.fail_rest(error)
+        return 0
+
+    cdef int spawn_each(self) except -1:
+        for index in self.claim_rest():
+            self.spawn_item(index, self.job.fn, self.items[index] if self.job.star else (self.items[index],))
+        return 0
+
+    cdef int spawn_item(self, index, work, tuple args) except -1:
+        """Give an item a task of its own."""
+        try:
+            task = spawn_call(self.job.queue, work, args, False, OVER_CAPACITY)
+        except Exception as error:
+            self.fail(index, error)
+        else:
+            add_callback(task, partial(self._on_item_done, index), task, None)
+            self.adopt(task)
+        return 0
+
+    def _on_item_done(self, Py_ssize_t index, Task task not None):
+        if has(task, state.FAILED | state.CANCELLED):
+            self.fail(index, cancellation_of(task) if has(task, state.CANCELLED) else error_of(task))
+        else:
+            self.note_size(index, <PyObject*>task.work, NULL)
+            self.fill(index, new_reference(task.work))
+
+    cdef inline void put(self, Py_ssize_t index, PyObject* result, int64_t* since) noexcept:
+        """Steals result."""
+        self.note_size(index, result, since)
+        self.fill(index, result)
+
+    cdef inline void note_size(self, Py_ssize_t index, PyObject* result, int64_t* since) noexcept:
+        cdef word size = size_of_result(result, since) if self.job.max_bytes else 0
+        if size >= tuning.MIN_COUNTED_BYTES:
+            self.sizes[index] = size
+            atomics.add(&self.job.bytes_held, size)
+
+    cdef inline void fill(self, Py_ssize_t index, PyObject* result) noexcept:
+        capi.disown(result)
+        if not spin.fill_attached(<void**>&self.results[index], result):
+            capi.decref(result)
+        cdef word wanted = atomics.load(&self.wanted)
+        if (wanted == index or wanted == ANY) and atomics.cas(&self.wanted, &wanted, NOBODY):
+            self.job.ready.set()
+
+    cdef inline int run_item(self, Py_ssize_t index, int64_t* since) except -1:
+        cdef PyObject* item = PyList_GET_ITEM(self.items, index)
+        cdef PyObject* result
+        if self.job.star:
+            result = capi.PyObject_Call(<PyObject*>self.job.fn, item, NULL)
+        else:
+            result = capi.PyObject_Vectorcall(<PyObject*>self.job.fn, &item, 1, NULL)
+        if result == NULL:
+            self.fail(index, capi.take_error())
+        elif capi.has_await(result) and is_coroutine(<object>result):
+            self.spawn_item(index, capi.steal(result), ())
+        else:
+            self.put(index, result, since)
+        return 0
+
+
+@cython.final
+@cython.no_gc
+cdef class ChunkRunner(Wait):
+    """The work of a task that runs a chunk's items, and yields when its worker is needed elsewhere."""
+
+    cdef Chunk chunk  # None once the runner no longer counts among its runners
+    cdef bint has_begun
+
+    cdef object poll(self):
+        if self.waker is None:
+            return NOT_YET
+        cdef Chunk chunk = self.chunk
+        cdef ThreadLocal tls = thread_local()
+        cdef PyObject* context = capi.current_context()
+        cdef bint copies = has_decimal(<PyObject*>chunk.variables), is_first = True
+        cdef int64_t since = os.now()
+        cdef word index
+        if not self.has_begun:
+            self.has_begun = True
+            atomics.store(&chunk.is_offered, False)
+        while not has(<BaseTask>self.waker, state.CANCEL):
+            index = chunk.claim() if tls.worker != NULL else -1  # which it is in the child of a fork
+            if index < 0:
+                self.chunk = None
+                atomics.add(&chunk.runners, -1)
+                if tls.worker != NULL:
+                    chunk.offer()
+                return None
+            if is_first:
+                is_first = False
+                chunk.offer()  # now, since this item may be the slow one
+            # Each item starts from the consumer's variables, whatever the last one did to them.
+            if copies:
+                replace_current_variables(with_own_decimal(<PyObject*>chunk.variables))
+            elif capi.context_vars(context)[0] != <PyObject*>chunk.variables:
+                replace_current_variables(chunk.variables)
+            chunk.run_item(index, &since)
+            if tls.worker != NULL and not worker_loop.consume_budget(tls.worker):
+                break
+        self.waker.wake()
+        return NOT_YET
+
+    cdef void release(self) noexcept:
+        chunk, self.chunk = self.chunk, None
+        if chunk is not None:  # it has been cancelled: with the map, or else by shutdown
+            atomics.add(&chunk.runners, -1)
+            chunk.fail_rest(CancelledError())
+
+
+cdef int spawn_runner(Chunk chunk) except -1:
+    cdef ThreadLocal tls = thread_local()
+    cdef ChunkRunner runner = ChunkRunner.__new__(ChunkRunner)
+    cdef Task task = new_task(tls, <PyObject*>runner, NULL, 0)
+    untrack(task)
+    task.label = label_of(<PyObject*>chunk.job.fn)
+    runner.chunk = chunk
+    atomics.add(&chunk.runners, 1)
+    try:
+        launch(task, chunk.job.queue, tls, INJECT | OVER_CAPACITY, NULL)
+    except BaseException:
+        if runner.chunk is not None:  # a runner that was refused has claimed nothing, and must fail nothing
+            runner.chunk = None
+            atomics.add(&chunk.runners, -1)
+        raise
+    chunk.adopt(task)
+    return 0
