@@ -1,6 +1,6 @@
 """Every workload, by group and by name."""
 
-from bench.workloads import core, offload, parallel, primitives, queues, wide
+from bench.workloads import core, offload, parallel, primitives, queues, sparse, wide
 
 GROUPS = {
     "core": core.WORKLOADS,
@@ -8,6 +8,7 @@ GROUPS = {
     "primitives": primitives.WORKLOADS,
     "parallel": parallel.WORKLOADS,
     "wide": wide.WORKLOADS,
+    "sparse": sparse.WORKLOADS,
     "queues": queues.WORKLOADS,
 }
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}

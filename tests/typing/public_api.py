@@ -2,7 +2,7 @@
 
 import ctypes
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, assert_type
+from typing import assert_type
 
 import fastq
 from fastq import Err, Ok, Pending, Task

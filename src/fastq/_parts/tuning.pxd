@@ -5,7 +5,12 @@
 cdef enum:
     SPIN = 60_000              # about what parking and being woken costs, so a longer spin cannot pay
     SPIN_BEFORE_YIELD = 5_000  # a thread on another CPU mostly answers within this; after it, it may be queued on ours
-    MAX_SKIPPED_SPINS = 512    # twice the most that are left out; spins in vain then cost a quarter of a µs each
+    SLOW_YIELD = 700_000       # the OS's shortest time slice: a yield that takes this long went to a busy thread
+    YIELD_BACKOFF_MS = 5000    # so a busy machine costs one slow yield in this time, which is under 0.1% of it
+    MIN_TRICKLE_GAP = 400_000  # between waits; with a longer one, a spin saves less than a twentieth of the time
+    MAX_TRICKLE_GAP = 20_000_000  # with a longer one, it costs next to no CPU
+    MAX_SKIPPED_SPINS = 256    # after spins in vain, which then cost a quarter of a µs each on average
+    FREE_FAILURES = 3          # spins in vain in a row before any is left out, since a burst of work has gaps
 
 # Run queues. The intervals count takes, and are primes so that they do not fall into step with a workload.
 cdef enum:
@@ -76,8 +81,8 @@ cdef enum:
 # Sizes
 cdef enum:
     SHARDS = 64                # of the task registry and the timers: one a thread, on all but the largest machines
-    MAX_INLINE_DEPTH = 64      # tasks that run inside one another's joins; deeper, their tracebacks and locks pile up for no gain in speed
-    INLINE_STACK_SHARE = 32    # they may fill one part in this of the stack, so the next has about what a new thread has
+    MAX_INLINE_DEPTH = 64      # tasks that run inside one another's joins; deeper, a spare costs little in comparison
+    INLINE_STACK_SHARE = 32    # they fill at most 1/32 of the stack, so the next has about what a new thread has
     MAX_NESTING = 16           # of schedule functions that run a task at once, or of handles that free one another
     MIN_CHANNEL_BUFFER = 8     # one cache line
     KEPT_CHANNEL_BUFFER = 1024  # a larger one is given back when it empties
@@ -97,7 +102,7 @@ cpdef enum:
     # Without a GIL, an object that one thread made and another dropped is freed only when its maker next runs Python.
     # So an idle thread wakes after this long, then after twice as long, and so on.
     FIRST_REFCOUNT_MERGE = 10_000_000
-    MAX_SPARES = 256                  # threads that stand in at once for a group's blocked workers; as in Java's ForkJoinPool
+    MAX_SPARES = 256                  # that stand in at once for a group's blocked workers; as in Java's ForkJoinPool
     SHUTDOWN_RECHECK = 50_000_000     # what shutdown must wait for can change, as when a task is detached
     SNAPSHOT_COST = 2_000             # for each task; the rechecks slow down so as not to fill the time
     MAX_CANCEL_ROUNDS = 4             # of clean-up that spawns more work, before new tasks are cancelled at once

@@ -1,7 +1,7 @@
 """What happens to runtimes when the program ends or forks.
 
-Python ends by calling threading._shutdown, as does a child of multiprocessing. That closes the standard library's pools,
-and then joins the threads that are not daemons. fastq wraps it:
+Python ends by calling threading._shutdown, as does a child of multiprocessing. That closes the standard library's
+pools, and then joins the threads that are not daemons. fastq wraps it:
 
 1. Before, it waits for the work and refuses nothing, so tasks can do all that the main script could, such as starting a
    pool. If no other thread is left to spawn, it also shuts the runtimes down, while those pools still serve clean-up.

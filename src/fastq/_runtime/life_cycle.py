@@ -65,7 +65,7 @@ class BaseRuntime(_core.RuntimeCore):
             raise
 
     def _start_threads(self) -> dict[WorkerGroup, int]:
-        """How many it has started of each group. A signal handler that spawns can run all of this in the middle of it."""
+        """Returns how many each group got. A signal handler that spawns can run all of this in the middle of it."""
         exit.register(self)
         layout = self._build()
         self._groups += layout.groups

@@ -1,7 +1,7 @@
 # The items of a map on their way through a queue, some at a time.
 #
-# The consumer's thread adds items to a chunk as it reads them, and *runners* claim them. On a thread queue a runner is a
-# task that claims one item at a time, so slow items are shared. The consumer publishes an item and then looks whether
+# The consumer's thread adds items to a chunk as it reads them, and *runners* claim them. On a thread queue a runner is
+# a task that claims one item at a time, so slow items are shared. The consumer publishes an item and then looks whether
 # the chunk has its runners; a runner that finds none left counts itself out and then looks again. So none is missed.
 cimport cython
 from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
@@ -96,7 +96,7 @@ cdef class Chunk:
         self.job, self.items, self.tasks = job, [None] * capacity, []
         self.results = <PyObject**>allocate((capacity + 1) * (sizeof(PyObject*) + sizeof(word)))
         self.sizes = <word*>(self.results + capacity + 1)
-        self.variables = private_copy(current_variables())
+        self.variables = private_copy(current_variables(thread_local()))
         self.offset, self.wanted = job.items_read, NOBODY
 
     def __dealloc__(self):
@@ -154,8 +154,8 @@ cdef class Chunk:
     def take(self, list values not None, Py_ssize_t count, bint ordered):
         """Move the results that have come to values, from count on, and return the new count.
 
-        It stops at a failure, and raises it if there are no values before it. It takes only a part of what memory allows,
-        so that workers can go on while the consumer works through that.
+        It stops at a failure, and raises it if there are no values before it. It takes only a part of what memory
+        allows, so that workers can go on while the consumer works through that.
         """
         cdef PyObject* result
         cdef word first = self.first, before = count

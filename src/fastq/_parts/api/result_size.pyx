@@ -41,7 +41,7 @@ cdef Measure measure_of(kind) except? OPAQUE:
 
 
 cdef int add_size(PyObject* value, void* address) noexcept:
-    """Objects that something else refers to are left out, or shared out, since dropping the result would not free them."""
+    """What something else refers to is left out, or shared out, since dropping the result would not free it."""
     cdef SizeWalk* walk = <SizeWalk*>address
     cdef Py_ssize_t references = capi.refcount(value)
     cdef PyTypeObject* kind = Py_TYPE(<object>value)

@@ -13,7 +13,7 @@ from fastq._errors import log_error
 @cython.final
 @cython.no_gc_clear
 cdef class Select(Wait):
-    """Polls its items in turn until one ends. It then cancels the coroutines among the others, and polls them to their end.
+    """Polls its items in turn until one ends. It then cancels the other coroutines, and polls them to their end.
 
     Each item arranges for the same task to be woken.
     """
@@ -68,7 +68,7 @@ cdef class Select(Wait):
         return (<SelectItem>item).step() if type(item) is SelectItem else poll_with(item, self.waker)
 
     cdef int cancel_items(self, message) except -1:
-        """The coroutines that have begun are left for unwind. fastq's own waits, and bare futures, need no unwinding."""
+        """Coroutines that have begun are left for unwind. fastq's own waits, and bare futures, need none."""
         for index, work in enumerate(self.items):
             item = self.begun[index] if index < len(self.begun) else None
             if type(item) is not SelectItem:
@@ -78,6 +78,7 @@ cdef class Select(Wait):
             else:
                 (<SelectItem>item).cancel_requests += 1
                 (<SelectItem>item).interrupt(message)
+        del self.items[len(self.begun):]
         return 0
 
     cdef bint unwind(self, ThreadLocal tls) except -1:

@@ -106,7 +106,8 @@ cdef class SelectItem:
         cdef int how
         if self._must_cancel:
             self._must_cancel = False
-            how = throw_in(self.iterator, CancelledError() if self.message is None else CancelledError(self.message), &out)
+            error = CancelledError() if self.message is None else CancelledError(self.message)
+            how = throw_in(self.iterator, error, &out)
         else:
             how = capi.PyIter_Send(<PyObject*>self.iterator, <PyObject*>None, &out)
         while how == capi.PYGEN_NEXT:

@@ -62,7 +62,8 @@ static inline void fq_disown(PyObject *o) {
 #endif
 
 #define fq_is_small_number(o) (PyFloat_CheckExact(o) || (PyLong_CheckExact(o) && fq_is_compact(o)))
-#define fq_current_context() (PyThreadState_Get()->context)
+#define fq_context_of(thread) ((thread)->context)
+#define fq_current_context() fq_context_of(PyThreadState_Get())
 #define fq_asyncgen_hook() (PyThreadState_Get()->async_gen_firstiter)
 #define fq_function_name(f) (((PyFunctionObject *)(f))->func_qualname)
 #define fq_has_await(o) (Py_TYPE(o)->tp_as_async && Py_TYPE(o)->tp_as_async->am_await)

@@ -37,7 +37,6 @@ cdef extern from "capi.h":
     PyObject** tuple_items "PySequence_Fast_ITEMS"(object)
     void set_item "PyList_SET_ITEM"(PyObject* items, Py_ssize_t index, PyObject* item)
 
-    Py_ssize_t PyObject_Size(PyObject*) except -1
     int PySequence_Contains(PyObject*, PyObject*) except -1
     bint PyCallable_Check(PyObject*)
     bint PyObject_IS_GC(PyObject*)
@@ -45,6 +44,7 @@ cdef extern from "capi.h":
     void PyObject_GC_UnTrack(void*)
 
     PyObject* current_context "fq_current_context"()
+    PyObject* context_of "fq_context_of"(PyThreadState*)
     PyObject** context_vars "fq_context_vars"(PyObject*)
     PyObject* outer_context "fq_outer_context"(PyObject*)
     bint PyContext_CheckExact(PyObject*)

@@ -34,7 +34,8 @@ cdef bint contexts_match() except -1:
     ours[0], theirs[0] = theirs[0], ours[0]
     cdef PyObject* outer = capi.current_context()
     capi.PyContext_Enter(<PyObject*>target)
-    cdef bint is_current = capi.current_context() == <PyObject*>target and capi.outer_context(<PyObject*>target) == outer
+    cdef bint is_current = capi.current_context() == <PyObject*>target
+    is_current &= capi.outer_context(<PyObject*>target) == outer
     moved = variable.get(False)
     capi.PyContext_Exit(<PyObject*>target)
     return is_current and moved and not source.run(variable.get, False)

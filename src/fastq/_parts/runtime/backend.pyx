@@ -86,7 +86,7 @@ cdef class Backend(RuntimeQueue):
     def reject(self, BaseTask task not None, error not None):
         check_claimed(task)
         if not self.is_remote:  # it has run in the caller's context, and its failure is to be logged in that
-            set_variables(task, <object>current_variables())
+            set_variables(task, <object>current_variables(thread_local()))
         end_claimed(task, None, error)
 
     def is_cancel_requested(self, BaseTask task not None):

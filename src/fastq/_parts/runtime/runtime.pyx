@@ -125,7 +125,7 @@ cdef class RuntimeCore:
 
 
 cdef class RuntimeHandle:
-    """The base of Runtime. Threads and tasks refer only to its inner part, so it can tell when users have let go of it."""
+    """The base of Runtime. Threads and tasks refer only to its inner part, so it is freed when users drop it."""
 
     cdef readonly RuntimeCore _inner
     cdef object __weakref__

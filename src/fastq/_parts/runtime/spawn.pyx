@@ -47,11 +47,12 @@ cdef inline object label_of(PyObject* work):
 
 cdef inline int set_work(BaseTask task, ThreadLocal tls, PyObject* work) except -1:
     task.state = state.NEW
-    if has_decimal(current_variables()):
-        set_variables(task, with_own_decimal(current_variables()))
+    cdef PyObject* variables = current_variables(tls)
+    if has_decimal(variables):
+        set_variables(task, with_own_decimal(variables))
         capi.disown(task.context)
     else:
-        task.context = reference_for_task(current_variables(), tls)
+        task.context = reference_for_task(variables, tls)
     task.callee = work
     if task.kind <= CALL_TUPLE and capi.is_top_level_function(work):
         # Its tasks share one reference, since counting theirs would dirty a cache line that each call reads.

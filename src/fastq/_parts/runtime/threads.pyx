@@ -38,7 +38,7 @@ cdef class ThreadRequest:
 def start_thread(name, main, on_failure=None):
     """Run main() on a new daemon thread, in an empty context. If it cannot start, call on_failure() and raise.
 
-    Exactly one of the two is called, even if Ctrl-C interrupts this. With no name, the threading module does not list it.
+    Exactly one of the two is called, even if Ctrl-C interrupts this. With no name, threading does not list it.
     """
     cdef ThreadRequest request = ThreadRequest.__new__(ThreadRequest)
     request.name, request.main, request.on_failure = name, main, on_failure

@@ -87,16 +87,16 @@ cdef inline void hand_off(Gil* gil, int64_t start, bint for_high) noexcept nogil
     cdef spin.Condition is_taken = is_held_or_due_to_high if for_high else is_held
     cdef spin.Condition is_left = is_free_of_high if for_high else is_free
     cdef int64_t deadline = start + (tuning.HIGH_HANDOFF_TIMEOUT if for_high else tuning.HANDOFF_TIMEOUT)
-    cdef bint taken = spin.until(is_taken, gil, tuning.WAKE_LATENCY, True)
+    cdef bint taken = spin.until(is_taken, gil, tuning.WAKE_LATENCY)
     while taken and os.now() < deadline:
         # A waiter that is not through soon has real work to do, so stop using a CPU on it.
-        if not spin.until(is_left, gil, start + tuning.WAKE_LATENCY - os.now(), True):
+        if not spin.until(is_left, gil, start + tuning.WAKE_LATENCY - os.now()):
             os.sleep(tuning.SPIN)
             continue
         # The GIL may be free just for a system call, or while a thread that was woken for HIGH is on its way.
-        taken = spin.until(is_taken, gil, tuning.BRIEF_RELEASE, False)
+        taken = spin.until(is_taken, gil, tuning.BRIEF_RELEASE)
         if not taken and atomics.load_relaxed(&gil.high_pending):
-            taken = spin.until(is_taken, gil, tuning.WAKE_LATENCY, True)
+            taken = spin.until(is_taken, gil, tuning.WAKE_LATENCY)
     atomics.store_relaxed(&gil.high_pending, False)
 
 
@@ -166,7 +166,7 @@ cdef inline bint may_take(Gil* gil, Queue* queue) noexcept nogil:
     if not atomics.load(&queue.base.active) or atomics.load(&queue.base.nogil_entries):
         return True
     if is_moving(queue):
-        if spin.until(is_held, gil, tuning.FREE_GIL, False) or atomics.load_relaxed(&queue.attaching):
+        if spin.until(is_held, gil, tuning.FREE_GIL) or atomics.load_relaxed(&queue.attaching):
             return False
     atomics.store_pointer(&queue.gil_owner, NULL)
     return True

@@ -95,7 +95,7 @@ cdef inline bint before_search(
         idle.offer_timed_park(member, queue)
         return False
     if cpus.begin_spinning(usage):
-        spin.until(spin.is_nonzero, &wait_flag.is_set, tuning.BACKOFF_DELAY, False)
+        spin.until(spin.is_nonzero, &wait_flag.is_set, tuning.BACKOFF_DELAY)
         cpus.end_spinning(usage)
     elif not atomics.load_relaxed(&wait_flag.is_set):
         os.sleep(tuning.BACKOFF_DELAY)

@@ -11,14 +11,15 @@ import sys
 from contextvars import Context
 
 cdef object empty_context = Context()
+cdef PyObject* no_variables = capi.context_vars(<PyObject*>empty_context)[0]  # which every new Context shares
 cdef dict loaded_modules = sys.modules
 cdef list decimal_variables = []  # the ContextVar in which decimal keeps its settings, once that has been imported
 
 
-cdef inline PyObject* current_variables() noexcept:
+cdef inline PyObject* current_variables(ThreadLocal tls) noexcept:
     """Borrowed. A reference to them is a copy of the current context."""
-    cdef PyObject* context = capi.current_context()
-    return capi.context_vars(context if context != NULL else <PyObject*>empty_context)[0]
+    cdef PyObject* context = capi.context_of(tls.thread_state)
+    return capi.context_vars(context)[0] if context != NULL else no_variables
 
 
 cdef object as_context(PyObject* variables):
@@ -37,7 +38,7 @@ cdef inline void set_variables(BaseTask task, variables) noexcept:
 
 cdef inline bint has_decimal(PyObject* variables) except -1:
     """Whether they hold decimal's settings. That object is changed in place, so copies of a context would share it."""
-    if not capi.PyObject_Size(variables):
+    if variables == no_variables:
         return False
     if not decimal_variables and (getcontext := getattr(loaded_modules.get("decimal"), "getcontext", None)):
         probe = Context()

@@ -32,9 +32,8 @@ cdef class Failure:
 
     cdef void report(self) noexcept:
         if not atomics.swap8(&self.seen, True):
-            as_context(<PyObject*>self.variables).run(
-                log_error, "task %r failed, and nobody retrieved its error", label_text(self.label), error=self.retrieve()
-            )
+            message = "task %r failed, and nobody retrieved its error"
+            as_context(<PyObject*>self.variables).run(log_error, message, label_text(self.label), error=self.retrieve())
 
     def __del__(self):
         self.report()

@@ -12,7 +12,7 @@ ctypedef void (*Action)(object) noexcept
 
 cdef inline StepFrame* current_step(ThreadLocal tls) noexcept:
     """The innermost step that the running code is inside, or NULL."""
-    if tls.frames == NULL or tls.frames.context == capi.current_context():
+    if tls.frames == NULL or tls.frames.context == capi.context_of(tls.thread_state):
         return tls.frames
     return find_step(tls)
 
@@ -62,7 +62,7 @@ cdef inline void pop_frame(ThreadLocal tls, StepFrame* frame) noexcept:
 
 
 cdef int call_without_recursion(Action action, argument) except -1:
-    """For an action that may lead to another, and so on without end. Past some depth they wait for the one in progress."""
+    """For an action that may lead to another, without end. Past some depth they wait for the one in progress."""
     cdef ThreadLocal tls = thread_local()
     tls.put_off.append((<size_t><void*>action, argument))
     if tls.nesting < tuning.MAX_NESTING:

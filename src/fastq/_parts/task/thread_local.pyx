@@ -1,6 +1,7 @@
 # What can be woken, each thread's own state, and the scheduler state that the whole process shares.
 cimport cython
 from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
 cimport fastq._parts.platform.atomics as atomics
@@ -75,6 +76,7 @@ cdef class ThreadLocal(Wakeable):
     """One thread's state. Other threads may only wake it."""
 
     # For stepping tasks
+    cdef capi.PyThreadState* thread_state
     cdef StepFrame* frames       # of the steps that have begun and not ended, newest first
     cdef StepFrame* free_frames
     cdef PyObject* idle_context  # owned: a Context to lend to each step
@@ -103,6 +105,7 @@ cdef class ThreadLocal(Wakeable):
     cdef object before_blocking  # if not None, called before the thread parks in a wait
     cdef object wake_queue       # a weak reference to that of the last loop that waited on this thread
     cdef spin.History spins
+    cdef int64_t found_parked_at
     cdef join_backoff.ThreadState join_backoff
     # Written by wakers
     cdef os.Padding padding
@@ -156,6 +159,7 @@ cdef ThreadLocal new_thread_local():
     cdef PyObject* thread_dict = capi.PyThreadState_GetDict()
     if thread_dict == NULL:
         raise MemoryError
+    tls.thread_state = capi.PyThreadState_Get()
     tls.budget = tuning.AWAIT_BUDGET
     tls.shares_references = True
     tls.put_off = []

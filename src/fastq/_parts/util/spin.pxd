@@ -10,31 +10,40 @@ from fastq._parts.platform.atomics cimport word
 ctypedef bint (*Condition)(void* argument) noexcept nogil
 ctypedef uint8_t Lock
 
+cdef extern from "compiler.h" nogil:
+    """
+    static int64_t fq_no_yields_until;
+    """
+    word no_yields_until "fq_no_yields_until"
+
 
 # What a thread has learnt about one kind of spin. After spins that were in vain it leaves out more and more of them.
 cdef struct History:
     word skips
-    word next_skips
+    word failures  # in a row
 
 
-cdef inline bint until(Condition holds, void* argument, int64_t length, bint yields) noexcept nogil:
+cdef inline bint until(Condition holds, void* argument, int64_t length) noexcept nogil:
     """Spin until holds(argument), for at most length nanoseconds. Returns whether it holds. Every spin is this one.
 
-    With yields, it offers its CPU to other threads. On a busy machine that gives the CPU away for milliseconds, so it is
-    only for a thread that has to let another run.
+    The thread that it waits for may be queued on this CPU, so after a moment it yields the CPU. But if other programs
+    are queued there, that gives the CPU away for milliseconds. Once that has happened, no spin yields for a while.
     """
-    cdef int64_t start, elapsed = 0
+    cdef int64_t start, before, now
     if holds(argument):
         return True
-    start = os.now()
-    while elapsed < length:
-        if yields and elapsed > tuning.SPIN_BEFORE_YIELD:
+    start = now = os.now()
+    while now - start < length:
+        if now - start > tuning.SPIN_BEFORE_YIELD and now >= atomics.load_relaxed(&no_yields_until):
             os.yield_cpu()
+            before, now = now, os.now()
+            if now - before > tuning.SLOW_YIELD:
+                atomics.store_relaxed(&no_yields_until, now + <int64_t>tuning.YIELD_BACKOFF_MS * 1_000_000)
         else:
             os.spin_hint()
         if holds(argument):
             return True
-        elapsed = os.now() - start
+        now = os.now()
     return False
 
 
@@ -48,19 +57,22 @@ cdef inline bint pays(History* history) noexcept nogil:
 
 cdef inline bint instead_of_parking(History* history, Condition holds, void* argument) noexcept nogil:
     """Spin for as long as parking would take, and record whether that paid. Call it only if pays(history)."""
-    cdef bint paid = until(holds, argument, tuning.SPIN, False)
-    cdef word skips = atomics.load_relaxed(&history.next_skips)
-    if skips or not paid:
-        skips = skips // 2 if paid else min(2 * skips + 1, tuning.MAX_SKIPPED_SPINS)
-        atomics.store_relaxed(&history.next_skips, skips)
-        atomics.store_relaxed(&history.skips, 0 if paid else skips // 2)
+    cdef bint paid = until(holds, argument, tuning.SPIN)
+    cdef word failures = atomics.load_relaxed(&history.failures)
+    if not paid:
+        atomics.store_relaxed(&history.failures, failures + 1)
+        if failures >= tuning.FREE_FAILURES:
+            failures = min(failures - tuning.FREE_FAILURES, 8)
+            atomics.store_relaxed(&history.skips, min(1 << 2 * failures, tuning.MAX_SKIPPED_SPINS))
+    elif failures:
+        atomics.store_relaxed(&history.failures, 0)
     return paid
 
 
 cdef inline void wait(Condition holds, void* argument) noexcept nogil:
     """Wait for a thread that is a few instructions from done, unless the OS has preempted it."""
-    while not until(holds, argument, tuning.SPIN_BEFORE_YIELD, False):
-        os.sleep(tuning.SPIN_BEFORE_YIELD)
+    while not until(holds, argument, tuning.SPIN):
+        os.sleep(tuning.SPIN)  # yielding alone would never let a niced thread finish
 
 
 cdef inline bint is_nonzero(void* address) noexcept nogil:

@@ -52,7 +52,9 @@ cdef object block(Wait wait, timeout):
 cdef bint spin_for_wake(ThreadLocal tls) noexcept:
     """Much of what is waited for ends in less time than parking takes. Returns whether the thread was woken."""
     policy.on_wait(&scheduler)
-    if not cpus.has_spare(&scheduler.cpus, tls.worker != NULL) or not spin.pays(&tls.spins):
+    if not cpus.has_spare(&scheduler.cpus, tls.worker != NULL):
+        return False
+    if cpus.is_trickle(&scheduler.cpus, &tls.found_parked_at) or not spin.pays(&tls.spins):
         return False
     cdef void* thread = policy.detach(&scheduler, True)
     cdef bint woken = spin.instead_of_parking(&tls.spins, parker.has_token, &tls.parker)

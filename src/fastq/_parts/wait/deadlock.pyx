@@ -1,7 +1,7 @@
 # What happens when every thread that a queue may have is blocked, and the queue still has work.
 #
-# If all those threads wait for tasks that only they could run, nothing can change, and a wait raises. Otherwise somebody
-# else may yet end a wait, or may not: the one who would could be among the tasks that have no thread. So the queue is
+# If all those threads wait for tasks that only they could run, nothing can change, and a wait raises. Otherwise
+# something else may yet end a wait, or may not: it could be one of the tasks that have no thread. So the queue is
 # then allowed more spare threads, slowly.
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.os as os
@@ -27,7 +27,8 @@ cdef int check_progress(DeadlockCheck* check, Worker* worker, BaseTask awaited) 
     """A blocked worker calls this now and then."""
     cdef idle.Group* group = worker.member.group
     awaited_by[<size_t>worker] = <size_t>group, awaited
-    cdef bint is_stuck = awaited is not None and state.is_runnable(state.read(&awaited.state)) and is_deadlocked(awaited)
+    cdef bint wants_thread = awaited is not None and state.is_runnable(state.read(&awaited.state))
+    cdef bint is_stuck = wants_thread and is_deadlocked(awaited)
     if is_stuck and check.was_stuck:
         raise RuntimeError("this wait would deadlock: every thread that could end it is waiting too")
     check.was_stuck = is_stuck

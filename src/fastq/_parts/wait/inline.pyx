@@ -23,8 +23,9 @@ cdef bint run_inline(BaseTask task, ThreadLocal tls) noexcept:
     """Give an unstarted task its first step on this worker's stack, if that is allowed. Returns whether it did."""
     if tls.frames != NULL and tls.frames.depth >= tuning.MAX_INLINE_DEPTH:
         return False
-    # Each event loop sets its own hook for async generators while it runs.
-    if stack_used(tls) > tls.stack_size // tuning.INLINE_STACK_SHARE or capi.asyncgen_hook() != <PyObject*>tls.asyncgen_hook:
+    if stack_used(tls) > tls.stack_size // tuning.INLINE_STACK_SHARE:
+        return False
+    if capi.asyncgen_hook() != <PyObject*>tls.asyncgen_hook:  # every event loop sets its own while it runs
         return False
     return step_inline(task, tls)
 

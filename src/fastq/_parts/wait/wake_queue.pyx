@@ -34,6 +34,7 @@ cdef class WakeQueue:
     # These belong to the loop's thread.
     cdef bint wants_spin
     cdef spin.History spins
+    cdef int64_t found_parked_at
     # These are under the lock.
     cdef spin.Lock lock
     cdef bint scheduled  # a call of drain waits in the loop; one that is running does not count
@@ -92,7 +93,7 @@ cdef class WakeQueue:
         return scheduled
 
     cdef void request_spin(self) noexcept:
-        if not self.wants_spin and spin.pays(&self.spins):
+        if not (self.wants_spin or cpus.is_trickle(&scheduler.cpus, &self.found_parked_at)) and spin.pays(&self.spins):
             self.wants_spin = True
             if not self.set_scheduled(True):
                 self.schedule(False)
