@@ -137,3 +137,102 @@ def test_multiprocessing_forks_from_the_main_thread_and_from_a_task():
         print(fork(), fastq.spawn(fork).join())
     """
     assert run_script(LOAD, script).stdout == "child\nchild\n0 0\n"
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_child_of_multiprocessing_waits_for_what_its_last_thread_spawns(tmp_path, method):
+    (tmp_path / "child.py").write_text(
+        "import threading, time, fastq\n"
+        "def late():\n"
+        "    threading.main_thread().join()\n"
+        "    fastq.spawn(lambda: time.sleep(0.05) or print('ran'))\n"
+        "def main():\n"
+        "    fastq.spawn(int).join()\n"
+        "    threading.Thread(target=late).start()\n"
+    )
+    script = f"""
+        import multiprocessing, child
+        multiprocessing.get_context("{method}").Process(target=child.main).start()
+    """
+    assert run_script(script, cwd=tmp_path).stdout == "ran\n"
+
+
+@pytest.mark.parametrize(
+    "pool", ["concurrent.futures.ProcessPoolExecutor(1)", "concurrent.futures.ThreadPoolExecutor(1)"]
+)
+def test_a_task_may_first_use_a_pool_after_the_script_has_ended(pool):
+    script = f"""
+        import time, fastq
+
+        def job():
+            global pool
+            time.sleep(0.2)
+            import concurrent.futures
+            pool = {pool}
+            print(pool.submit(abs, -1).result())
+
+        fastq.spawn(job)
+    """
+    assert run_script(script, quiet=False).stdout == "1\n"
+
+
+def test_an_async_generator_lasts_over_calls_of_block_on_and_is_closed_at_exit():
+    script = """
+        import fastq
+
+        async def numbers():
+            try:
+                yield 1
+                yield 2
+                yield 3
+            finally:
+                await fastq.sleep(0.01)
+                print("cleaned up")
+
+        generator = numbers()
+        print(fastq.block_on(anext(generator)), fastq.block_on(anext(generator)))
+    """
+    assert run_script(script).stdout == "1 2\ncleaned up\n"
+
+
+def test_the_child_runs_none_of_the_parents_schedule_functions():
+    script = """
+        runnable, task = fastq.prepare(fastq.sleep(0.1), lambda runnable: print("scheduled") or runnable.run())
+        runnable.run()
+        if pid := os.fork():
+            exit_status(pid)
+            task.join()
+        else:
+            fastq.block_on(fastq.sleep(0.2))
+    """
+    assert run_script(LOAD, script).stdout == "scheduled\n"
+
+
+def test_an_async_generator_that_block_on_only_advanced_is_closed_when_it_is_dropped():
+    script = """
+        import fastq
+
+        async def numbers():
+            try:
+                yield 1
+            finally:
+                await fastq.sleep(0.01)
+                print("cleaned up")
+
+        fastq.block_on(anext(numbers(), None))
+    """
+    assert run_script(script).stdout == "cleaned up\n"
+
+
+def test_a_child_that_a_niced_worker_forks_can_spawn():
+    script = """
+        def fork():
+            if pid := os.fork():
+                return exit_status(pid)
+            signal.alarm(15)
+            os._exit(fastq.spawn(abs, -7).join())
+
+        with fastq.Runtime(queues=[fastq.Queue("niced", 1, nice=1)]):
+            print(fastq.spawn(fork).join())
+    """
+    assert run_script(LOAD, script).stdout == "7\n"

@@ -174,3 +174,107 @@ def test_a_signal_handler_may_spawn_and_join_inside_a_wait():
         print(task.join())
     """
     assert run_script(script).stdout == "True\n"
+
+
+@pytest.mark.parametrize("stage", ["in the body", "at the end"])
+def test_ctrl_c_in_a_group_waits_for_its_running_calls(stage):
+    script = f"""
+        import os, time, fastq
+
+        def work():
+            time.sleep(0.05)
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.3)
+            print("ended")
+
+        try:
+            with fastq.TaskGroup() as group:
+                group.spawn(work)
+                time.sleep({1000 if stage == "in the body" else 0})
+        except KeyboardInterrupt:
+            print("left")
+    """
+    assert run_script(script).stdout == "ended\nleft\n"
+
+
+STUCK = """
+    import threading, time, fastq
+
+    def stuck():
+        time.sleep(0.1)
+        print("ready")
+        try:
+            while True:
+                time.sleep(0.001)
+                fastq.check_cancelled()
+        finally:
+            time.sleep(0.3)
+            print("cancelled")
+            threading.Event().wait()
+"""
+
+
+@pytest.mark.parametrize(
+    "main",
+    [
+        "with fastq.TaskGroup() as group: group.spawn(stuck)",
+        "with fastq.Runtime(), fastq.TaskGroup() as group: group.spawn(stuck)",
+        "fastq.spawn(stuck)",
+        """
+        import asyncio
+        async def main():
+            async with fastq.TaskGroup() as group:
+                group.spawn(stuck)
+        asyncio.run(main())
+        """,
+    ],
+    ids=["group", "group in a runtime", "exit", "asyncio"],
+)
+def test_the_first_ctrl_c_waits_for_a_call_and_the_second_ends_the_program(main):
+    with start_script(STUCK, main) as process:
+        for line in "ready\n", "cancelled\n":
+            assert process.stdout.readline() == line
+            process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in finish_script(process, returncode=None, quiet=False).stderr
+
+
+def test_ctrl_c_during_exit_says_how_much_it_cancelled():
+    script = """
+        import os, time, fastq
+        fastq.Runtime(queues=[fastq.Queue("only", 1)]).run()
+        fastq.spawn(lambda: (time.sleep(0.2), os.kill(os.getpid(), signal.SIGINT), time.sleep(0.5)))
+        for _ in range(9):
+            fastq.spawn(print, "ran")
+    """
+    done = run_script(script, quiet=False)
+    assert (done.stdout, done.stderr) == ("", "KeyboardInterrupt during exit: cancelled 10 unfinished tasks\n")
+
+
+@pytest.mark.parametrize("spawn", ["high", "blocking", "io", "far", "executor"])
+def test_a_signal_handler_may_spawn_and_join_at_any_point_of_a_first_spawn(spawn):
+    script = f"""
+        import concurrent.futures, functools, itertools, sys, fastq
+
+        def handler(*_):
+            assert spawn(abs, -1).result() == 1
+
+        def interrupt_at(frame, event, _argument):
+            if event in ("call", "c_return") and next(calls) == point:  # where Python handles signals
+                signal.raise_signal(signal.SIGALRM)
+
+        signal.signal(signal.SIGALRM, handler)
+        far = fastq.ExecutorQueue("far", concurrent.futures.ThreadPoolExecutor(1))
+        for point in itertools.count():
+            rt, pool, calls = fastq.Runtime(high=1, queues=[far]), fastq.Executor(1), itertools.count()
+            spawn = pool.submit if "{spawn}" == "executor" else functools.partial(rt.spawn, queue="{spawn}")
+            sys.setprofile(interrupt_at)
+            task = spawn(abs, -2)
+            sys.setprofile(None)
+            assert task.result() == 2
+            rt.shutdown()
+            pool.shutdown()
+            if next(calls) <= point:
+                break
+        print(point > 10)
+    """
+    assert run_script(script).stdout == "True\n"

@@ -69,3 +69,15 @@ def open_and_hold_the_gil(size_t address, int64_t done):
     """Whether that much gets done, while this thread never lets go of the GIL."""
     add(<int64_t*>address + OPEN, 1)
     return reaches(<int64_t*>address + DONE, done)
+
+
+cdef api int raises(void* data) except -1 nogil:
+    raise KeyError("from the kernel")
+
+
+cdef api int raises_in_range(int64_t start, int64_t stop, void* data) except -1 nogil:
+    raise KeyError("from the kernel")
+
+
+cdef api int raises_and_returns_0(void* data) except? 0 nogil:
+    raise KeyError("from the kernel")

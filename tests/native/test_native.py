@@ -271,3 +271,21 @@ def test_a_failure_that_was_raised_leaves_nothing_behind(rt, kernels):
 
     data = fail()
     eventually(lambda: gc.collect() >= 0 and data() is None)
+
+
+@pytest.mark.parametrize("kernel", ["raises", "raises_and_returns_0", "raises_in_range"])
+def test_a_cython_kernels_exception_fails_its_own_task_and_no_other(rt, kernels, kernel):
+    fn = getattr(kernels, kernel)
+    for _ in range(50):
+        task = native.parallel_for(fn, 1000) if "range" in kernel else native.spawn(fn)
+        with pytest.raises(KeyError, match="from the kernel"):
+            task.join(PATIENCE)
+        assert fastq.join(*[fastq.spawn(abs, -1) for _ in range(5)]) == [1] * 5
+
+
+def test_an_ndpointer_counts_as_a_pointer(rt, kernels):
+    numpy = pytest.importorskip("numpy")
+    cells = numpy.zeros(1, "int64")
+    kind = ctypes.CFUNCTYPE(ctypes.c_int, numpy.ctypeslib.ndpointer("int64", flags="C"))
+    native.spawn(kind(address(kernels.increment)), cells).join(PATIENCE)
+    assert cells[0] == 1

@@ -7,7 +7,7 @@ import signal
 import threading
 
 import pytest
-from support import PATIENCE, Boom, finish_script, in_threads, start_script, thread_name, throw
+from support import PATIENCE, Boom, finish_script, in_threads, run_script, start_script, thread_name, throw
 
 import fastq
 
@@ -182,3 +182,34 @@ def test_a_runtime_outlives_the_loops_that_use_it_as_default_executor(rt, run):
 def test_tasks_that_a_pool_spawns_do_not_use_up_its_threads():
     with fastq.Executor(1) as pool:
         assert pool.submit(lambda: fastq.spawn(abs, -1, priority=fastq.HIGH).join()).result(PATIENCE) == 1
+
+
+def test_the_first_job_starts_at_once(gate):
+    with fastq.Executor(2) as pool:
+        futures = [pool.submit(gate) for _ in range(10)]
+        pool.shutdown(wait=False, cancel_futures=True)
+        assert futures[0].running() and futures[-1].cancelled()
+        gate.open()
+
+
+def test_submit_after_interpreter_shutdown_raises_as_the_standard_pool_does():
+    script = """
+        import atexit
+        atexit.register(lambda: pool.submit(id, None))
+        import fastq
+        pool = fastq.Executor(5)
+    """
+    assert "RuntimeError: cannot schedule new futures" in run_script(script, quiet=False).stderr
+
+
+def test_a_full_executor_refuses_an_event_loop_and_does_not_block_it(gate):
+    async def main():
+        with pytest.raises(fastq.QueueFull):
+            asyncio.get_running_loop().run_in_executor(pool, int)
+
+    with fastq.Executor(1, capacity=1) as pool:
+        pool.submit(gate)
+        gate.reached()
+        pool.submit(int)
+        in_threads(lambda: asyncio.run(main()))
+        gate.open()

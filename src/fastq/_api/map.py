@@ -4,7 +4,6 @@ import builtins
 import threading
 import time
 import warnings
-from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any, Generic, TypeVar, overload
@@ -36,9 +35,9 @@ class Map(_core.MapCore, Generic[T]):
         window: int | None,
     ) -> None:
         submit = partial(queue.submit_chunk, is_high=is_high) if isinstance(queue, RemoteBackend) else None
-        self._job = _core.MapJob(fn, len(inputs) > 1, queue, submit, bounds_memory=window is None)
+        self._job = _core.MapJob(fn, len(inputs) > 1, queue, submit, ordered, bounds_memory=window is None)
         self._runtime, self._ordered = runtime, ordered  # a Runtime that was dropped would stop
-        self._chunks: deque[_core.Chunk] = deque()
+        self._chunks = self._job.chunks
         self._ahead = 0  # items pulled and not yet offered
         self._ready = self._job.ready
         self._consuming = threading.Lock()
@@ -76,7 +75,7 @@ class Map(_core.MapCore, Generic[T]):
         if not (self._chunks and (chunk := self._chunks[-1]).room):
             self._chunks.append(chunk := _core.Chunk(self._job, self._chunk_length()))
             if not self._ordered or len(self._chunks) == 1:
-                chunk.want(self._ordered)  # so that reading can stop once there is a result
+                chunk.want()  # so that reading can stop once there is a result
         return chunk
 
     def _read(self) -> None:
@@ -114,21 +113,19 @@ class Map(_core.MapCore, Generic[T]):
         """The consumer has been through all that it was offered, which makes room for more results."""
         if self._job.release_taken():
             self._window.shrink()
-            for chunk in self._chunks:
-                chunk.resume()
 
     def _has_results(self) -> bool:
         """If not, the event is set when there are."""
         self._ready.clear()
         if self._closed or not self._ahead:
             return True
-        return self._chunks[0].want(True) if self._ordered else any(chunk.want(False) for chunk in self._chunks)
+        return self._chunks[0].want() if self._ordered else any(chunk.want() for chunk in self._chunks)
 
     def _collect(self, asked_at: float) -> bool:
         """Offer the results that have come. False at the end."""
         values, count = [None] * min(self._ahead, _core.MAX_WINDOW), 0  # appending is slow without a GIL
         for chunk in list(self._chunks):
-            count = chunk.take(values, count, self._ordered)
+            count = chunk.take(values, count)
             if chunk.is_spent:
                 self._chunks.remove(chunk)
             elif self._ordered:

@@ -25,7 +25,7 @@ from fastq._runtime.config import (
     is_ordinary,
     lay_out,
 )
-from fastq._runtime.life_cycle import BaseRuntime, Layout
+from fastq._runtime.life_cycle import BaseRuntime, Layout, in_background
 from fastq._runtime.workers import build
 from fastq._values import Priority
 
@@ -54,8 +54,7 @@ class _Runtime(BaseRuntime):
 
     def _on_drop(self) -> None:
         if Phase.NEW < self._phase < Phase.CLOSED:
-            with contextlib.suppress(RuntimeError):  # no thread can start, so it stops at exit
-                _core.start_thread("fastq-retiring", self._stop_when_idle)
+            in_background(self._stop_when_idle)
 
     def _stop_when_idle(self) -> None:
         while self.handle() is None and (tasks := _core.unfinished(self)):

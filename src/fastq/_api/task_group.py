@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from asyncio import CancelledError
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from types import TracebackType
 from typing import Self
 
@@ -55,9 +55,11 @@ class TaskGroup(_core.TaskGroupCore):
             return self._log_errors()  # its select has been closed, so it cannot wait
         while not self._finished.is_set():
             try:
-                with _shield_from_anyio() if cancellation else nullcontext():
+                with (cancellation and _core.shield_from_anyio()) or nullcontext():
                     await self._finished.wait()
             except CancelledError as again:
+                if cancellation is not None and (loop := asyncio._get_running_loop()):
+                    loop.call_soon(self._abandon_if_interrupted)
                 cancellation = again
                 self._abort()
         if cancellation is not None:
@@ -65,6 +67,12 @@ class TaskGroup(_core.TaskGroupCore):
                 raise cancellation
             self._cancel_again()
         self._raise_errors(error)
+
+    def _abandon_if_interrupted(self) -> None:
+        """asyncio.run turns the first Ctrl-C into a cancellation. It raises the second, and cancels again meanwhile."""
+        if isinstance(interrupt := sys.exception(), KeyboardInterrupt):
+            interrupt.__context__ = interrupt.__context__ or KeyboardInterrupt()  # so that exit does not wait either
+            self._finished.set()
 
     def _raise_errors(self, error: BaseException | None) -> None:
         if isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit):
@@ -79,12 +87,3 @@ class TaskGroup(_core.TaskGroupCore):
     def _log_errors(self) -> None:
         for error in self._errors:
             log_error("a task failed while its TaskGroup was being interrupted", error=error)
-
-
-def _shield_from_anyio() -> AbstractContextManager[object]:
-    """A cancelled scope of anyio's cancels its task again on every turn of the loop, unless a shield is in the way."""
-    anyio = sys.modules.get("anyio")
-    if anyio is None or asyncio._get_running_loop() is None:
-        return nullcontext()
-    shield: AbstractContextManager[object] = anyio.CancelScope(shield=True)
-    return shield

@@ -92,6 +92,7 @@ cdef enum:
 cdef enum:
     MAX_RESULT_BYTES = 64_000_000  # that wait for the consumer, as the API promises
     MIN_COUNTED_BYTES = 1024       # a whole window of smaller results is only 4 MB
+    MAX_ITEM_TASKS = 32            # unfinished at once, so that results of 2 MB at most double the bound
     MAX_SHARERS = 4                # an object with more references than this is somebody else's
     MAX_SIZE_DEPTH = 32            # of the objects that a result refers to; bounds the stack
     MAX_MEASURED_TYPES = 1024      # that are remembered, since a program can make classes without end

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -99,8 +100,7 @@ class BaseRuntime(_core.RuntimeCore):
             self._drain()
             self.shutdown()
 
-        with contextlib.suppress(RuntimeError):  # no thread can start, so it stops at exit
-            _core.start_thread("fastq-retiring", finish)
+        in_background(finish)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
@@ -108,6 +108,17 @@ class BaseRuntime(_core.RuntimeCore):
         closed = self._phase > Phase.DRAINING
         self._forget_queues()
         self._phase = Phase.STOPPED if closed else Phase.NEW
+
+
+def in_background(stop: Callable[[], None]) -> None:
+    """For stopping a runtime from a finalizer, which may have interrupted anything, and so must not wait."""
+
+    def start() -> None:
+        with contextlib.suppress(RuntimeError):
+            _core.start_thread("fastq-retiring", stop)
+
+    with contextlib.suppress(RuntimeError):  # no thread can start, so it stops at exit
+        _core.start_thread(None, start)
 
 
 class _Shutdown:

@@ -34,10 +34,23 @@ cdef int cancel_again(host) except -1:
         state.rethrow(&(<BaseTask>host).state)
     elif type(host) is SelectItem:
         (<SelectItem>host).interrupt(None)
-    elif host is not None:
+    elif host is not None and not is_cancelled_by_anyio():  # which does so itself
         # Not at once: it may be a timeout's, which is about to take it back. Before 3.13 that would be too late.
         host.get_loop().call_soon(cancel_if_requested, host)
     return 0
+
+
+cdef bint is_cancelled_by_anyio() except -1:
+    anyio = loaded_modules.get("anyio")
+    return anyio is not None and running_loop() is not None and anyio.current_effective_deadline() == -float("inf")
+
+
+def shield_from_anyio():
+    """A context manager for waiting on clean-up, or None if there is no need.
+
+    A cancelled scope of anyio's cancels its task again on every turn of the loop, unless a shield is in the way.
+    """
+    return loaded_modules["anyio"].CancelScope(shield=True) if is_cancelled_by_anyio() else None
 
 
 def cancel_if_requested(host):

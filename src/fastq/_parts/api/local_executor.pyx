@@ -8,6 +8,7 @@ cimport fastq._parts.platform.capi as capi
 cimport fastq._parts.task.state as state
 
 from sys import get_asyncgen_hooks, set_asyncgen_hooks
+from types import AsyncGeneratorType
 
 cdef tuple generator_hooks = (None, None)  # for the async generators that begin under block_on
 
@@ -151,6 +152,17 @@ def set_generator_hooks(firstiter, finalizer):
     generator_hooks = firstiter, finalizer
 
 
+cdef int adopt_generator(awaitable) except -1:
+    """In block_on(anext(generator)), the generator has looked for hooks before block_on could set them."""
+    if type(awaitable).__name__ in ("async_generator_asend", "async_generator_athrow", "anext_awaitable"):
+        for each in referents(awaitable)[:1]:
+            if type(each) is not AsyncGeneratorType:
+                return adopt_generator(each)
+            generator_hooks[0](each)
+            capi.set_finalizer(each, generator_hooks[1])
+    return 0
+
+
 def block_on(awaitable):
     """Drive an awaitable on this thread, parked while it waits, and return its value."""
     if as_task(awaitable) is not None:
@@ -163,6 +175,8 @@ def block_on(awaitable):
         check_may_block(queue.caller)
     task = new_local_task(awaitable, queue)
     hooks = get_asyncgen_hooks()
+    if hooks.finalizer is None:
+        adopt_generator(awaitable)
     # Hooks that are ours already are not put back later, since with greenlets the call that set them may end first.
     sets_hooks = queue.caller.worker == NULL and hooks != generator_hooks
     if sets_hooks:

@@ -19,6 +19,7 @@ cimport fastq._parts.util.spin as spin
 from fastq._parts.platform.atomics cimport word
 
 from asyncio import CancelledError
+from collections import deque as Deque
 from functools import partial
 
 from fastq._errors import TaskCancelled
@@ -46,25 +47,48 @@ cdef class MapJob:
     cdef readonly object fn
     cdef readonly bint star
     cdef readonly Event ready  # set when the result that is wanted comes
+    cdef readonly object chunks  # that have items which the consumer has not taken, oldest first
     cdef RuntimeQueue queue
     cdef object submit         # for a remote queue: called with a chunk, and spawns a runner for it
+    cdef bint ordered
     cdef word max_bytes
     cdef word items_read       # the consumer's
     cdef word bytes_taken      # the consumer's: of the results that it has taken since it last released any
     cdef os.Padding padding
     cdef word items_taken
+    cdef word item_tasks       # that are unfinished
+    cdef word large_results    # that count towards bytes_held, and have not been taken
     cdef word bytes_held       # by the results that the consumer has not finished with
 
-    def __cinit__(self, fn, bint star, RuntimeQueue queue not None, submit, bint bounds_memory):
+    def __cinit__(self, fn, bint star, RuntimeQueue queue not None, submit, bint ordered, bint bounds_memory):
         self.fn, self.star, self.queue, self.submit, self.ready = fn, star, queue, submit, Event()
+        self.chunks, self.ordered = Deque(), ordered
         self.max_bytes = tuning.MAX_RESULT_BYTES if bounds_memory else 0
 
     def release_taken(self):
         """The consumer has finished with what it has taken. Returns whether results had filled their memory."""
-        cdef bint was_full = self.is_full()
-        atomics.add(&self.bytes_held, -self.bytes_taken)
+        cdef word held = atomics.add(&self.bytes_held, -self.bytes_taken)
         self.bytes_taken = 0
-        return was_full
+        self.resume()
+        return self.max_bytes and held > self.max_bytes
+
+    cdef int resume(self) except -1:
+        """Give the chunks runners again, if theirs have left because the map was held back."""
+        for chunk in self.chunks.copy():
+            (<Chunk>chunk).offer()
+        return 0
+
+    cdef inline bint may_start(self, word position) noexcept:
+        """Once results have filled their memory, only enough items start to keep the consumer supplied."""
+        if not self.max_bytes:
+            return True
+        # An item that has a task of its own cannot be paused, and may yet make a large result. So they are limited too.
+        cdef bint has_too_many = atomics.load(&self.item_tasks) >= tuning.MAX_ITEM_TASKS
+        if not has_too_many and not self.is_full():
+            return True
+        if self.ordered:
+            return position < atomics.load(&self.items_taken) + self.queue.concurrency
+        return not has_too_many and atomics.load(&self.large_results) < self.queue.concurrency
 
     cpdef bint is_full(self) noexcept:
         return self.max_bytes and atomics.load(&self.bytes_held) > self.max_bytes
@@ -78,7 +102,7 @@ cdef class Chunk:
     cdef readonly MapJob job
     cdef readonly list items  # never resized
     cdef object variables     # of the consumer's context
-    cdef list tasks           # that work on it
+    cdef set tasks            # that work on it
     cdef PyObject** results   # each owned, NULL until it comes, and then set once by CAS
     cdef word* sizes          # of each, in bytes, written before it
     cdef word offset          # of its first item in the map
@@ -93,7 +117,7 @@ cdef class Chunk:
     cdef word first           # the consumer's: all before it are taken
 
     def __cinit__(self, MapJob job not None, Py_ssize_t capacity):
-        self.job, self.items, self.tasks = job, [None] * capacity, []
+        self.job, self.items, self.tasks = job, [None] * capacity, set()
         self.results = <PyObject**>allocate((capacity + 1) * (sizeof(PyObject*) + sizeof(word)))
         self.sizes = <word*>(self.results + capacity + 1)
         self.variables = private_copy(current_variables(thread_local()))
@@ -140,18 +164,14 @@ cdef class Chunk:
         finally:
             self.publish(before + done)
 
-    def resume(self):
-        """Give the chunk a runner again, if its own have left for lack of memory."""
-        self.offer()
-
     def cancel(self):
         atomics.store(&self.cancelled, True)
         self.claim_all()
-        for task in self.tasks[:]:
+        for task in self.tasks.copy():
             cancel_task(task, state.CANCEL)
         self.tasks.clear()
 
-    def take(self, list values not None, Py_ssize_t count, bint ordered):
+    def take(self, list values not None, Py_ssize_t count):
         """Move the results that have come to values, from count on, and return the new count.
 
         It stops at a failure, and raises it if there are no values before it. It takes only a part of what memory
@@ -161,7 +181,7 @@ cdef class Chunk:
         cdef word first = self.first, before = count
         for i in range(first, self.size):
             result = <PyObject*>atomics.load_pointer(&self.results[i])
-            if result == NULL and ordered:
+            if result == NULL and self.job.ordered:
                 break
             if <size_t>result > TAKEN:
                 if count >= PyList_GET_SIZE(values) or self.job.bytes_taken > tuning.MAX_RESULT_BYTES // 4:
@@ -175,17 +195,19 @@ cdef class Chunk:
                     raise (<ItemError>failed).error
                 capi.decref(exchange_item(values, count, result))
                 atomics.store_relaxed(<word*>&self.results[i], TAKEN)
-                self.job.bytes_taken += self.sizes[i]
+                if self.sizes[i]:
+                    self.job.bytes_taken += self.sizes[i]
+                    atomics.add(&self.job.large_results, -1)
                 count += 1
             first += i == first and result != NULL  # it moves on as long as there is no gap
         self.first = first
         atomics.add(&self.job.items_taken, count - before)
         return count
 
-    def want(self, bint ordered):
+    def want(self):
         """Have the event set when there is something to take. True if there is already."""
-        atomics.store(&self.wanted, self.first if ordered else ANY)
-        for i in range(self.first, self.first + 1 if ordered else self.size):
+        atomics.store(&self.wanted, self.first if self.job.ordered else ANY)
+        for i in range(self.first, self.first + 1 if self.job.ordered else self.size):
             if <size_t>atomics.load_pointer(&self.results[i]) > TAKEN:
                 return True
         return False
@@ -208,7 +230,7 @@ cdef class Chunk:
 
     def adopt(self, Task task not None):
         """Have a task cancelled with the chunk."""
-        self.tasks.append(task)
+        self.tasks.add(task)
         if atomics.load(&self.cancelled):
             cancel_task(task, state.CANCEL)
 
@@ -242,12 +264,9 @@ cdef class Chunk:
         return range(start, stop)
 
     cdef inline bint may_run(self, word index) noexcept:
-        """Once results have filled their memory, only the items that the consumer needs next may start."""
         if index >= atomics.load(&self.size) or atomics.load_relaxed(&self.cancelled):
             return False
-        if not self.job.is_full():
-            return True
-        return self.offset + index < atomics.load(&self.job.items_taken) + self.job.queue.concurrency
+        return self.job.may_start(self.offset + index)
 
     cdef inline word claim(self) noexcept:
         """The index of an item for the caller to run, or -1."""
@@ -280,9 +299,13 @@ cdef class Chunk:
         return 0
 
     cdef int spawn_each(self) except -1:
-        for index in self.claim_rest():
-            self.spawn_item(index, self.job.fn, self.items[index] if self.job.star else (self.items[index],))
+        as_context(<PyObject*>self.variables).run(self._spawn_each)
         return 0
+
+    def _spawn_each(self):
+        atomics.store(&self.is_offered, False)
+        while (index := self.claim()) >= 0:
+            self.spawn_item(index, self.job.fn, self.items[index] if self.job.star else (self.items[index],))
 
     cdef int spawn_item(self, index, work, tuple args) except -1:
         """Give an item a task of its own."""
@@ -291,8 +314,9 @@ cdef class Chunk:
         except Exception as error:
             self.fail(index, error)
         else:
-            add_callback(task, partial(self._on_item_done, index), task, None)
+            atomics.add(&self.job.item_tasks, 1)
             self.adopt(task)
+            add_callback(task, partial(self._on_item_done, index), task, None)
         return 0
 
     def _on_item_done(self, Py_ssize_t index, Task task not None):
@@ -301,6 +325,9 @@ cdef class Chunk:
         else:
             self.note_size(index, <PyObject*>task.work, NULL)
             self.fill(index, new_reference(task.work))
+        self.tasks.discard(task)
+        if atomics.add(&self.job.item_tasks, -1) == tuning.MAX_ITEM_TASKS * 3 // 4:
+            self.job.resume()
 
     cdef inline void put(self, Py_ssize_t index, PyObject* result, int64_t* since) noexcept:
         """Steals result."""
@@ -312,6 +339,7 @@ cdef class Chunk:
         if size >= tuning.MIN_COUNTED_BYTES:
             self.sizes[index] = size
             atomics.add(&self.job.bytes_held, size)
+            atomics.add(&self.job.large_results, 1)
 
     cdef inline void fill(self, Py_ssize_t index, PyObject* result) noexcept:
         capi.disown(result)
@@ -350,7 +378,6 @@ cdef class ChunkRunner(Wait):
             return NOT_YET
         cdef Chunk chunk = self.chunk
         cdef ThreadLocal tls = thread_local()
-        cdef PyObject* context = capi.current_context()
         cdef bint copies = has_decimal(<PyObject*>chunk.variables), is_first = True
         cdef int64_t since = os.now()
         cdef word index
@@ -370,9 +397,9 @@ cdef class ChunkRunner(Wait):
                 chunk.offer()  # now, since this item may be the slow one
             # Each item starts from the consumer's variables, whatever the last one did to them.
             if copies:
-                replace_current_variables(with_own_decimal(<PyObject*>chunk.variables))
-            elif capi.context_vars(context)[0] != <PyObject*>chunk.variables:
-                replace_current_variables(chunk.variables)
+                use_variables(tls, with_own_decimal(<PyObject*>chunk.variables))
+            elif current_variables(tls) != <PyObject*>chunk.variables:
+                use_variables(tls, chunk.variables)
             chunk.run_item(index, &since)
             if tls.worker != NULL and not worker_loop.consume_budget(tls.worker):
                 break

@@ -23,6 +23,8 @@ cdef class Select(Wait):
     cdef object value  # (index, value) of the winner,
     cdef object error  # or else what the select raises
     cdef bint was_cancelled  # after an item had won
+    cdef object leader  # the index of an item that is a select and has a winner; it must win too, or lose that
+    cdef object shield  # from anyio, while the items clean up
 
     cdef object poll(self):
         if self.waker is None:
@@ -38,7 +40,7 @@ cdef class Select(Wait):
 
     cdef bint race(self, ThreadLocal tls) except -1:
         """Returns whether an item has ended."""
-        for index in range(len(self.items)):
+        for index in range(len(self.items)) if self.leader is None else (self.leader,):
             tls.budget = tuning.AWAIT_BUDGET  # or a ready item could lose to a later one
             try:
                 if index == len(self.begun):
@@ -47,16 +49,21 @@ cdef class Select(Wait):
             except BaseException as error:
                 self.error = error
             else:
+                if result is NOT_YET and is_unwinding(self.items[index]):
+                    self.leader = index
+                    return False
                 if result is NOT_YET:
                     continue
                 self.value = index, result
+                if type(self.begun[index]) is SelectItem:
+                    (<SelectItem>self.begun[index]).win()
             self.cancel_items(None)
             return True
         return False
 
     cdef object begin(self, work):
         iterator = await_iterator(work)
-        if isinstance(iterator, Wait):
+        if isinstance(iterator, Wait) and type(iterator) is not Select:
             return iterator
         cdef SelectItem item = SelectItem.__new__(SelectItem)
         item.iterator, item.waker, item.calls = iterator, self.waker, []
@@ -96,6 +103,9 @@ cdef class Select(Wait):
         return have_ended
 
     cdef object outcome(self):
+        shield, self.shield = self.shield, None
+        if shield is not None:
+            shield.__exit__(None, None, None)
         if self.was_cancelled:  # the winner may have taken something, so the cancellation waits for the next await
             cancel_again(current_host())
         if self.error is None:
@@ -111,15 +121,29 @@ cdef class Select(Wait):
             return Wait.throw(self, error)
         begin_poll(self)
         try:
-            if self.value is None and self.error is None:
-                self.error = error
-            elif not isinstance(self.error, CancelledError):
-                self.was_cancelled = True
-            self.cancel_items(error.args[0] if error.args else None)
+            self.on_cancelled(error)
         finally:
             end_poll(self)
         error = value = None  # the traceback will keep this frame
         return send_to(self)
+
+    cdef int on_cancelled(self, error) except -1:
+        cdef bint is_racing = self.value is None and self.error is None and self.leader is None
+        if is_racing:
+            self.error = error
+        elif not isinstance(self.error, CancelledError):
+            self.was_cancelled = True
+        shield = shield_from_anyio()
+        if shield is not None and self.shield is None:
+            self.shield = shield.__enter__()
+        message = error.args[0] if error.args else None
+        if is_racing:
+            self.cancel_items(message)
+        elif shield is None:  # a further request interrupts the clean-up, as in asyncio
+            for item in self.begun:
+                if type(item) is SelectItem and (self.leader is None or item is self.begun[self.leader]):
+                    (<SelectItem>item).interrupt(message)
+        return 0
 
     cdef void release(self) noexcept:
         for index, work in enumerate(self.items):
@@ -130,6 +154,10 @@ cdef class Select(Wait):
                 close_logged(item)
         self.items = self.begun = []
         self.value = self.error = None
+
+
+cdef inline bint is_unwinding(work) noexcept:
+    return type(work) is Select and ((<Select>work).value is not None or (<Select>work).leader is not None)
 
 
 cdef object poll_with(Wait wait, Wakeable waker):

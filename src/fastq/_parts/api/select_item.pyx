@@ -1,4 +1,5 @@
-# One coroutine inside a select. It is polled in the caller, but is cancelled apart from it, as if it were a task.
+# One coroutine inside a select. It is polled in the caller, but has its own context and is cancelled apart from it, as
+# if it were a task.
 #
 # Under asyncio it stands in as the current task while it runs, through asyncio's interface for other implementations of
 # Task. So an asyncio.timeout or a TaskGroup inside it cancels this item, and not the caller.
@@ -8,6 +9,7 @@ from cpython.object cimport PyObject
 cimport fastq._parts.platform.capi as capi
 
 from asyncio import CancelledError, _enter_task, _leave_task, isfuture
+from weakref import getweakrefs
 
 from fastq._errors import needs_a_loop
 
@@ -25,6 +27,9 @@ cdef class SelectItem:
     cdef Wakeable waker           # of the select
     cdef readonly object _caller  # the asyncio task that awaits the select, if one does
     cdef PyObject* context        # that it is being stepped in; only ever compared
+    cdef object variables         # of its own context,
+    cdef object first_variables   # and as they began
+    cdef bint has_won
     cdef list calls               # to make before its next step; any thread appends
     cdef object message
     cdef Py_ssize_t cancel_requests
@@ -35,6 +40,13 @@ cdef class SelectItem:
 
     def __getattr__(self, name):
         return getattr(self._caller, name)
+
+    def __hash__(self):
+        return hash(self._caller)
+
+    def __eq__(self, other):
+        # What the winner owned as the current task, such as a lock of anyio's, is the caller's from then on.
+        return self is other or self.has_won and self._caller is not None and self._caller == other
 
     def done(self):
         return self.iterator is None
@@ -85,6 +97,11 @@ cdef class SelectItem:
         global running_item
         cdef PyObject* outer = running_item
         running_item, self.context = new_reference(self), capi.current_context()
+        cdef ThreadLocal tls = thread_local()
+        callers = <object>current_variables(tls)
+        if self.variables is None:
+            self.variables = self.first_variables = private_copy(<PyObject*>callers)
+        use_variables(tls, self.variables)
         loop = running_loop() if self._caller is not None else None
         if loop is not None:
             _leave_task(loop, self._caller)
@@ -97,6 +114,8 @@ cdef class SelectItem:
         finally:
             running_item, outer, self.context = outer, running_item, NULL
             capi.xdecref(outer)
+            self.variables = <object>current_variables(tls)
+            use_variables(tls, callers)
             if loop is not None:
                 _leave_task(loop, self)
                 _enter_task(loop, self._caller)
@@ -116,12 +135,22 @@ cdef class SelectItem:
                 self.waker.wake()
             if yielded is None or yielded is NOT_YET:
                 return NOT_YET
-            if self._caller is not None and isfuture(yielded):
+            if type(self.waker) is LoopWaker and isfuture(yielded):
                 self.follow(yielded)
                 return NOT_YET
             how = throw_in(self.iterator, needs_a_loop(yielded), &out)
         self.iterator = None
         return capi.steal(out)
+
+    cdef int win(self) except -1:
+        """It ends as if it had run in the caller, who gets its context variables and takes its place as a task."""
+        if self.variables is not self.first_variables:
+            use_variables(thread_local(), self.variables)
+        for reference in getweakrefs(self):  # its entries in tables of tasks must not pass for the caller's
+            if reference.__callback__ is not None:
+                reference.__callback__(reference)
+        self.has_won = True
+        return 0
 
     cdef int follow(self, future) except -1:
         future._asyncio_future_blocking = False

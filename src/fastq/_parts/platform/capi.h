@@ -15,6 +15,7 @@ FQ_HIDDEN PyObject **fq_context_vars(PyObject *context);
 FQ_HIDDEN PyObject *fq_outer_context(PyObject *context);
 FQ_HIDDEN PyObject *fq_coroutine_name(PyObject *coroutine);
 FQ_HIDDEN PyObject *fq_coroutine_origin(PyObject *coroutine);
+FQ_HIDDEN void fq_set_finalizer(PyObject *generator, PyObject *finalizer);
 FQ_HIDDEN int fq_claim_coroutine(PyObject *coroutine);
 
 #ifdef Py_GIL_DISABLED

@@ -65,6 +65,7 @@ cdef extern from "capi.h":
     PyObject* function_name "fq_function_name"(PyObject*)
     PyObject* coroutine_name "fq_coroutine_name"(PyObject*)
     PyObject* coroutine_origin "fq_coroutine_origin"(PyObject*)
+    void set_finalizer "fq_set_finalizer"(object generator, object finalizer)
     int claim_coroutine "fq_claim_coroutine"(PyObject*)
     bint has_await "fq_has_await"(PyObject*)
 

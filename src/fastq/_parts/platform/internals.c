@@ -35,6 +35,13 @@ PyObject *fq_coroutine_name(PyObject *coroutine) { return ((PyCoroObject *)corou
 
 PyObject *fq_coroutine_origin(PyObject *coroutine) { return ((PyCoroObject *)coroutine)->cr_origin_or_finalizer; }
 
+/* Gives an async generator that has none a finalizer. It has the same head as a coroutine. */
+void fq_set_finalizer(PyObject *generator, PyObject *finalizer) {
+    PyObject *none = NULL;
+    PyObject **field = &((PyAsyncGenObject *)generator)->ag_origin_or_finalizer;
+    if (!fq_cas(field, &none, Py_NewRef(finalizer))) Py_DECREF(finalizer);
+}
+
 /* Marks a coroutine as spawned: 1 if this call did, 0 if it was spawned or started before, and -1 if
  * origin tracking uses the field. The mark is None, which cr_origin shows for an empty field too. */
 int fq_claim_coroutine(PyObject *coroutine) {

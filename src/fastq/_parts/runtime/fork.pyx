@@ -1,16 +1,18 @@
 # All of the core's state that a fork resets.
+from cpython.pythread cimport PyThread_get_thread_ident
 
 from queue import SimpleQueue
 
 
 def after_fork():
     """Call in the child, where only this thread is left. The runtimes then build new queues."""
-    global generation, driver_runs, deferred_stack, waiting_calls, callback_threads
+    global generation, main_thread_id, driver_runs, deferred_stack, waiting_calls, callback_threads
     cdef ThreadLocal tls = thread_local()
     generation += 1
     tls.worker = tls.runtime = NULL
     tls.foreign_task = tls.before_blocking = None
-    tls.must_not_block = False
+    tls.must_not_block = tls.is_niced = False
+    main_thread_id = PyThread_get_thread_ident()
     scheduler.gil.high_waiters = scheduler.cpus.awake = scheduler.cpus.spinning = 0
     driver_runs = False
     driver.parker = 0

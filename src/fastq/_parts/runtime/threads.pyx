@@ -48,10 +48,12 @@ def start_thread(name, main, on_failure=None):
                                "use monkey.patch_all(thread=False)")
         request.done = _thread.allocate_lock()
         request.done.acquire()
-        if thread_local().is_niced and atomics.load(&driver_runs):  # the new thread would inherit that
+        if name is None:
+            request.fulfil()
+        elif thread_local().is_niced and atomics.load(&driver_runs):  # the new thread would inherit that
             thread_requests.append(request)
             parker.unpark_at(&driver, 0)
-        elif name is not None and is_main_thread():
+        elif is_main_thread():
             # Thread.start is Python code, so a signal handler could interrupt it, and then wait for this very thread.
             _thread.start_new_thread(request.fulfil, ())
         else:

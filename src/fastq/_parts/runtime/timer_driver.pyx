@@ -52,8 +52,8 @@ cdef void run_driver() except *:
         start_wanted_threads()
         run_deferred()
         deadline = fire_timers(timer_now())
-        tend_callback_threads()
         run_bytecode()
+        tend_callback_threads()
         if tls.before_blocking is None:  # it has been replaced, or this is the child of a fork
             return
         if deadline != os.FOREVER or registered_groups or not waiting_calls.empty():

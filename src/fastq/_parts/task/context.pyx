@@ -58,15 +58,16 @@ cdef inline object private_copy(PyObject* variables):
     return with_own_decimal(variables) if has_decimal(variables) else <object>variables
 
 
-cdef void replace_current_variables(variables) noexcept:
-    """Call inside a step. Entering its context again makes each ContextVar forget the value that it has cached."""
-    cdef PyObject* context = capi.current_context()
+cdef inline void use_variables(ThreadLocal tls, variables) noexcept:
+    """Put other variables in the current context, which a task must have entered."""
+    cdef PyObject* context = capi.context_of(tls.thread_state)
     cdef PyObject** slot = capi.context_vars(context)
     cdef PyObject* old = slot[0]
-    capi.PyContext_Exit(context)
-    slot[0] = new_reference(variables)
-    capi.PyContext_Enter(context)
-    capi.decref(old)
+    if old != <PyObject*>variables:
+        capi.PyContext_Exit(context)  # entering it again makes each ContextVar forget the value that it has cached
+        slot[0] = new_reference(variables)
+        capi.PyContext_Enter(context)
+        capi.decref(old)
 
 
 cdef inline void swap_variables(BaseTask task, PyObject* context) noexcept:

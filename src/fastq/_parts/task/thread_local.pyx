@@ -1,6 +1,7 @@
 # What can be woken, each thread's own state, and the scheduler state that the whole process shares.
 cimport cython
 from cpython.object cimport PyObject
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
@@ -15,7 +16,7 @@ cimport fastq._parts.util.spin as spin
 from fastq._parts.platform.atomics cimport word
 from fastq._parts.sched.worker_loop cimport Worker
 
-from threading import get_ident, main_thread
+from threading import main_thread
 
 from fastq._platform import real_cpus, usable_cpus
 
@@ -34,6 +35,7 @@ scheduler.cpus.count = min(usable_cpus(), real_cpus())
 scheduler.gil.may_spin = scheduler.cpus.count > 1
 
 cdef word threads_seen = 0
+cdef unsigned long main_thread_id = main_thread().ident
 cdef int generation = 0  # how many forks lie behind this process
 
 # Running bytecode is what lets CPython switch threads, pause for the GC and free what other threads dropped.
@@ -148,9 +150,9 @@ cdef inline Worker* this_worker() noexcept:
     return (<ThreadLocal>thread_slot).worker if thread_slot != NULL else NULL
 
 
-cdef bint is_main_thread() except -1:
-    """Whether signal handlers run on this thread."""
-    return get_ident() == main_thread().ident
+cdef inline bint is_main_thread() noexcept:
+    """Whether signal handlers run on this thread. Asking threading would give them a chance to."""
+    return <unsigned long>PyThread_get_thread_ident() == main_thread_id
 
 
 cdef ThreadLocal new_thread_local():

@@ -1,7 +1,8 @@
 # Raw references and raw memory.
+cimport cython
 from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject, visitproc
 from libc.stdlib cimport calloc
 
 cimport fastq._parts.platform.capi as capi
@@ -58,6 +59,20 @@ cdef void push_ref(RefVector* refs, PyObject* candidate) noexcept:
     if capi.try_incref(candidate):
         refs.objects[refs.length] = candidate
         refs.length += 1
+
+
+cdef list referents(value):
+    """As gc.get_referents, which without a GIL would stop every thread."""
+    cdef RefVector found = new_ref_vector()
+    if capi.PyObject_IS_GC(<PyObject*>value):
+        with cython.critical_section(value):
+            Py_TYPE(value).tp_traverse(<PyObject*>value, <visitproc>push_referent, &found)
+    return refs_to_list(&found)
+
+
+cdef int push_referent(PyObject* referent, void* refs) noexcept:
+    push_ref(<RefVector*>refs, referent)
+    return 0
 
 
 cdef list refs_to_list(RefVector* refs):

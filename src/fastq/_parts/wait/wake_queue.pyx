@@ -30,7 +30,6 @@ cdef class WakeQueue:
     """
 
     cdef object loop
-    cdef object context  # empty, so that the loop keeps nobody's variables alive for it
     # These belong to the loop's thread.
     cdef bint wants_spin
     cdef spin.History spins
@@ -38,13 +37,14 @@ cdef class WakeQueue:
     # These are under the lock.
     cdef spin.Lock lock
     cdef bint scheduled  # a call of drain waits in the loop; one that is running does not count
+    cdef int unconfirmed  # the main thread is scheduling that call, and a signal handler may hold it up
     cdef word length
     cdef LoopWaker first
     cdef PyObject* last  # borrowed from the chain that first begins
     cdef object __weakref__
 
     def __cinit__(self, loop):
-        self.loop, self.context = loop, Context()
+        self.loop = loop
 
     def call_soon(self, callback, argument):
         """From any thread, have the loop call callback(argument) in an empty context. False if the loop refuses."""
@@ -62,10 +62,17 @@ cdef class WakeQueue:
                 (<LoopWaker>self.last).next = waker
             self.last = <PyObject*>waker
             atomics.bump(&self.length)
-        cdef bint was_scheduled = self.scheduled
+        cdef bint schedules = not self.scheduled or self.unconfirmed
+        cdef bint is_main = schedules and is_main_thread()
         self.scheduled = True
+        self.unconfirmed += is_main
         spin.unlock_object(&self.lock)
-        return was_scheduled or self.schedule(True)
+        cdef bint succeeded = not schedules or self.schedule(True)
+        if is_main:
+            spin.lock_object(&self.lock)
+            self.unconfirmed -= 1
+            spin.unlock_object(&self.lock)
+        return succeeded
 
     cdef bint schedule(self, bint from_any_thread) noexcept:
         """Other threads may be counting on this call already, so it tries again if a signal handler interrupts it."""
@@ -73,7 +80,7 @@ cdef class WakeQueue:
         for _ in range(2):
             try:
                 call_soon = self.loop.call_soon_threadsafe if from_any_thread else self.loop.call_soon
-                call_soon(self.drain, context=self.context)
+                call_soon(self.drain, context=Context())  # so that the loop keeps nobody's variables alive
             except BaseException as error:
                 interruption = error
             else:
@@ -148,7 +155,7 @@ cdef class LoopWaker(Wakeable):
 
     cdef WakeQueue queue
     cdef object callback
-    cdef object context   # None for the queue's own
+    cdef object context   # None for an empty one
     cdef object argument  # if not the waker itself
     cdef BaseTask task    # that the asyncio task stands for, on a LoopQueue
     cdef LoopWaker next   # these two are under the queue's lock
