@@ -1,9 +1,10 @@
 import gc
 import logging
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import GATES, PATIENCE, Gate, eventually
+from support import FREE_THREADED, GATES, PATIENCE, Gate, eventually
 
 import fastq
 
@@ -21,6 +22,13 @@ def pytest_configure(config):
         "ignore:It looks like `register_random`",  # hypothesis cannot see referrers that `log` has frozen
     ):
         config.addinivalue_line("filterwarnings", rule)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def gil_stays_off():
+    """Importing an extension can turn it on, and the rest of the run would then test something else."""
+    yield
+    assert not (FREE_THREADED and sys._is_gil_enabled())
 
 
 class Log(logging.Handler):

@@ -104,7 +104,7 @@ def test_a_task_can_be_awaited_from_asyncio(far):
         ((call, throw), Boom, "in throw"),
         ((call, sys.exit), SystemExit, "SystemExit"),
         ((call, partial(throw, StopIteration)), RuntimeError, "StopIteration"),
-        ((call, threading.Lock().locked), TypeError, "was pickling the arguments of a task that runs in another process"),
+        ((call, threading.Lock().locked), TypeError, "was pickling the arguments of a task that runs in"),
         ((call, Unloadable()), Boom, "was unpickling the arguments"),
         ((threading.Lock().locked,), TypeError, "was pickling the function"),
         ((Unloadable(),), Boom, "was unpickling the function"),

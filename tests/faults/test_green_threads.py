@@ -1,9 +1,12 @@
 """gevent and greenlets."""
 
+from importlib.util import find_spec
+
 import pytest
 from support import run_script
 
-pytest.importorskip("gevent")
+# Importing it here would turn the GIL on for all the other tests.
+pytestmark = pytest.mark.skipif(not find_spec("gevent"), reason="gevent is not installed")
 
 
 @pytest.mark.parametrize("first", ["", "import fastq"])

@@ -17,7 +17,7 @@ PLATFORM = Path(__file__).parents[2] / "src/fastq/_parts/platform"
         ("import gc; gc.get_referents = lambda _: []", "the layout of a Context"),
         ("sys.set_coroutine_origin_tracking_depth = lambda _: None", "the layout of a coroutine"),
         ("sys.exception = lambda: None", "the state of exceptions"),
-        ("sys.getrecursionlimit = lambda: 1", "the layout of a thread"),
+        ("sys.get_asyncgen_hooks = lambda: type(sys.implementation)(firstiter=id)", "the layout of a thread"),
         ("import concurrent.futures as f; f.Future.__init__ = lambda _: None", "the private state of a concurrent"),
     ],
 )
