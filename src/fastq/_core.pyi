@@ -309,7 +309,8 @@ class ThreadQueue(RuntimeQueue):
 @disjoint_base
 class WorkerGroupCore:
     def __init__(
-        self, queues: list[ThreadQueue], thread_names: Iterator[str], *, size: int, min_threads: int, max_threads: int
+        self, queues: list[ThreadQueue], name_prefix: str, numbers: Iterator[int], *, size: int, min_threads: int,
+        max_threads: int,
     ) -> None: ...
     @abstractmethod
     def on_thread_start(self) -> None: ...

@@ -278,3 +278,18 @@ def test_a_signal_handler_may_spawn_and_join_at_any_point_of_a_first_spawn(spawn
         print(point > 10)
     """
     assert run_script(script).stdout == "True\n"
+
+
+def test_a_signal_handler_may_submit_and_wait_while_a_pool_starts_its_thread():
+    script = """
+        import fastq
+        signal.signal(signal.SIGALRM, lambda *_: handled.append(pool.submit(abs, -1).result()))
+        handled = []
+        for delay in [*range(1, 200)] * 5:
+            with fastq.Executor(2) as pool:
+                signal.setitimer(signal.ITIMER_REAL, delay / 1e6)
+                pool.submit(int).result()
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        print(set(handled))
+    """
+    assert run_script(script).stdout == "{1}\n"

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures.thread import BrokenThreadPool
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from types import TracebackType
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -18,7 +18,7 @@ from fastq._platform import allowed_cpus
 from fastq._runtime import exit
 from fastq._runtime.config import Queue, check_count
 from fastq._runtime.life_cycle import BaseRuntime, Layout
-from fastq._runtime.workers import WorkerGroup, numbered
+from fastq._runtime.workers import WorkerGroup
 from fastq._values import LOW, Priority
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class _PoolWorkers(WorkerGroup):
     def __init__(self, pool: "_Pool", queue: _core.ThreadQueue) -> None:
         size = pool.spec.workers
         super().__init__(
-            [queue], pool.spec, numbered(pool.prefix), pool._generators, size=size, min_threads=size, spares=0, eager=0
+            [queue], pool.spec, pool.prefix, count(), pool._generators, size=size, min_threads=size, spares=0, eager=0
         )
         self.pool = pool
 

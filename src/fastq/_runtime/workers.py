@@ -18,7 +18,8 @@ class WorkerGroup(_core.WorkerGroupCore):
         self,
         queues: list[_core.ThreadQueue],
         spec: Queue,
-        names: Iterator[str],
+        prefix: str,
+        numbers: Iterator[int],
         generators: Generators,
         *,
         size: int,
@@ -27,7 +28,7 @@ class WorkerGroup(_core.WorkerGroupCore):
         eager: int,
     ) -> None:
         """`eager` of the threads start with the runtime, and the rest when there is work for them."""
-        super().__init__(queues, names, size=size, min_threads=min_threads, max_threads=size + spares)
+        super().__init__(queues, prefix, numbers, size=size, min_threads=min_threads, max_threads=size + spares)
         self.spec, self.generators, self.eager = spec, generators, eager
         self.started: set[threading.Thread] = set()
         self.initialized = threading.Semaphore(0)
@@ -90,11 +91,6 @@ def until_recheck(deadline: _core.Deadline, tasks: int = 0) -> float:
     return seconds if remaining is None else min(seconds, remaining)
 
 
-def numbered(prefix: str) -> Iterator[str]:
-    """Names for threads. Unlike a generator, it can be advanced from several threads."""
-    return map(prefix.__add__, map(str, count()))
-
-
 def build(
     runtime: _core.RuntimeCore, specs: list[Queue], generators: Generators
 ) -> tuple[dict[str, _core.ThreadQueue], list[WorkerGroup]]:
@@ -114,13 +110,13 @@ def build(
     }
     groups: list[tuple[list[str], WorkerGroup]] = []
     for spec in specs:
-        names = numbered(f"fastq-{spec.name}-")
+        prefix, numbers = f"fastq-{spec.name}-", count()
         reserve = spec.reserve if spec.steals_from else spec.workers
         for size, served in (reserve, [spec.name]), (spec.workers - reserve, [spec.name, *spec.steals_from]):
             if size:
                 lasting = size if is_ordinary(spec) else 0
                 group = WorkerGroup(
-                    [queues[name] for name in served], spec, names, generators,
+                    [queues[name] for name in served], spec, prefix, numbers, generators,
                     size=size, min_threads=lasting, spares=_core.MAX_SPARES, eager=lasting,
                 )  # fmt: skip
                 groups.append((served, group))

@@ -1,8 +1,7 @@
 # C functions as tasks.
 #
-# A worker takes, runs and, unless it fails, finishes one without the GIL. What needs Python (unpinning the
-# data, waking tasks, and the queue's reference) is deferred to the timer driver, or left
-# to a joiner who is there first.
+# A worker takes, runs and, unless it fails, finishes one without the GIL. What needs Python (unpinning the data,
+# waking tasks, and the queue's reference) is deferred to the timer driver, or left to a joiner who is there first.
 cimport cython
 from cpython.buffer cimport Py_buffer
 from cpython.object cimport PyObject
@@ -46,7 +45,7 @@ cdef class NativeTask(Task):
     cdef object error          # that the function left raised, as one written in Cython can
     cdef void* joiner_parker   # of a thread that joins it
     cdef ThreadLocal joiner    # keeps that alive
-    cdef bint needs_outcome   # set before it is DONE, if a worker finishes it
+    cdef bint needs_outcome    # set before it is DONE, if a worker finishes it
     cdef uint32_t final_state  # for complete; 0 if it was cancelled before its entry came up
     cdef int64_t began, ended, thread
     cdef Deferred completion

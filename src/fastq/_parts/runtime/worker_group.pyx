@@ -26,18 +26,19 @@ cdef class WorkerGroupCore:
     cdef idle.Group shared
     cdef os.Padding padding
     cdef list queues
-    cdef object thread_names  # an iterator
+    cdef str name_prefix      # of its threads,
+    cdef object numbers       # and an iterator that numbers them
     cdef void* all_workers    # every Worker that it has made, since their local queues stay in the run queues
     cdef list unused_workers  # the addresses of those that no thread has
 
-    def __init__(self, list queues, thread_names, *, size, min_threads, max_threads):
+    def __init__(self, list queues, str name_prefix, numbers, *, size, min_threads, max_threads):
         self.shared.queues = <RunQueue**>allocate(len(queues) * sizeof(RunQueue*))
         for index, queue in enumerate(queues):
             self.shared.queues[index] = (<ThreadQueue?>queue).run_queue
         self.shared.queue_count = len(queues)
         self.shared.size, self.shared.min_threads, self.shared.max_threads = size, min_threads, max_threads
         self.shared.driver = &driver
-        self.queues, self.thread_names, self.unused_workers = queues, thread_names, []
+        self.queues, self.name_prefix, self.numbers, self.unused_workers = queues, name_prefix, numbers, []
 
     def __dealloc__(self):
         cdef Worker* worker
@@ -84,8 +85,9 @@ cdef class WorkerGroupCore:
         os.lower_priority(by)
 
     cdef int start_reserved(self, bint eager) except -1:
+        # Others count on this thread already, so no signal handler may run here. Formatting a Python int lets one.
         try:
-            name, main = next(self.thread_names), partial(self._serve, eager)
+            name, main = f"{self.name_prefix}{<long>next(self.numbers)}", partial(self._serve, eager)
         except MemoryError:
             self._unreserve()
             raise

@@ -12,14 +12,12 @@ from libc.stdlib cimport free
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.capi as capi
 cimport fastq._parts.platform.os as os
-cimport fastq._parts.sched.worker_loop as worker_loop
 cimport fastq._parts.task.state as state
 cimport fastq._parts.tuning as tuning
 cimport fastq._parts.util.spin as spin
 from fastq._parts.platform.atomics cimport word
 
 from asyncio import CancelledError
-from collections import deque as Deque
 from functools import partial
 
 from fastq._errors import TaskCancelled
@@ -38,60 +36,6 @@ cdef class ItemError:
     """Stands in for the result of an item that raised."""
 
     cdef object error
-
-
-@cython.final
-cdef class MapJob:
-    """What the chunks of one map share."""
-
-    cdef readonly object fn
-    cdef readonly bint star
-    cdef readonly Event ready  # set when the result that is wanted comes
-    cdef readonly object chunks  # that have items which the consumer has not taken, oldest first
-    cdef RuntimeQueue queue
-    cdef object submit         # for a remote queue: called with a chunk, and spawns a runner for it
-    cdef bint ordered
-    cdef word max_bytes
-    cdef word items_read       # the consumer's
-    cdef word bytes_taken      # the consumer's: of the results that it has taken since it last released any
-    cdef os.Padding padding
-    cdef word items_taken
-    cdef word item_tasks       # that are unfinished
-    cdef word large_results    # that count towards bytes_held, and have not been taken
-    cdef word bytes_held       # by the results that the consumer has not finished with
-
-    def __cinit__(self, fn, bint star, RuntimeQueue queue not None, submit, bint ordered, bint bounds_memory):
-        self.fn, self.star, self.queue, self.submit, self.ready = fn, star, queue, submit, Event()
-        self.chunks, self.ordered = Deque(), ordered
-        self.max_bytes = tuning.MAX_RESULT_BYTES if bounds_memory else 0
-
-    def release_taken(self):
-        """The consumer has finished with what it has taken. Returns whether results had filled their memory."""
-        cdef word held = atomics.add(&self.bytes_held, -self.bytes_taken)
-        self.bytes_taken = 0
-        self.resume()
-        return self.max_bytes and held > self.max_bytes
-
-    cdef int resume(self) except -1:
-        """Give the chunks runners again, if theirs have left because the map was held back."""
-        for chunk in self.chunks.copy():
-            (<Chunk>chunk).offer()
-        return 0
-
-    cdef inline bint may_start(self, word position) noexcept:
-        """Once results have filled their memory, only enough items start to keep the consumer supplied."""
-        if not self.max_bytes:
-            return True
-        # An item that has a task of its own cannot be paused, and may yet make a large result. So they are limited too.
-        cdef bint has_too_many = atomics.load(&self.item_tasks) >= tuning.MAX_ITEM_TASKS
-        if not has_too_many and not self.is_full():
-            return True
-        if self.ordered:
-            return position < atomics.load(&self.items_taken) + self.queue.concurrency
-        return not has_too_many and atomics.load(&self.large_results) < self.queue.concurrency
-
-    cpdef bint is_full(self) noexcept:
-        return self.max_bytes and atomics.load(&self.bytes_held) > self.max_bytes
 
 
 @cython.final
@@ -363,70 +307,3 @@ cdef class Chunk:
         else:
             self.put(index, result, since)
         return 0
-
-
-@cython.final
-@cython.no_gc
-cdef class ChunkRunner(Wait):
-    """The work of a task that runs a chunk's items, and yields when its worker is needed elsewhere."""
-
-    cdef Chunk chunk  # None once the runner no longer counts among its runners
-    cdef bint has_begun
-
-    cdef object poll(self):
-        if self.waker is None:
-            return NOT_YET
-        cdef Chunk chunk = self.chunk
-        cdef ThreadLocal tls = thread_local()
-        cdef bint copies = has_decimal(<PyObject*>chunk.variables), is_first = True
-        cdef int64_t since = os.now()
-        cdef word index
-        if not self.has_begun:
-            self.has_begun = True
-            atomics.store(&chunk.is_offered, False)
-        while not has(<BaseTask>self.waker, state.CANCEL):
-            index = chunk.claim() if tls.worker != NULL else -1  # which it is in the child of a fork
-            if index < 0:
-                self.chunk = None
-                atomics.add(&chunk.runners, -1)
-                if tls.worker != NULL:
-                    chunk.offer()
-                return None
-            if is_first:
-                is_first = False
-                chunk.offer()  # now, since this item may be the slow one
-            # Each item starts from the consumer's variables, whatever the last one did to them.
-            if copies:
-                use_variables(tls, with_own_decimal(<PyObject*>chunk.variables))
-            elif current_variables(tls) != <PyObject*>chunk.variables:
-                use_variables(tls, chunk.variables)
-            chunk.run_item(index, &since)
-            if tls.worker != NULL and not worker_loop.consume_budget(tls.worker):
-                break
-        self.waker.wake()
-        return NOT_YET
-
-    cdef void release(self) noexcept:
-        chunk, self.chunk = self.chunk, None
-        if chunk is not None:  # it has been cancelled: with the map, or else by shutdown
-            atomics.add(&chunk.runners, -1)
-            chunk.fail_rest(CancelledError())
-
-
-cdef int spawn_runner(Chunk chunk) except -1:
-    cdef ThreadLocal tls = thread_local()
-    cdef ChunkRunner runner = ChunkRunner.__new__(ChunkRunner)
-    cdef Task task = new_task(tls, <PyObject*>runner, NULL, 0)
-    untrack(task)
-    task.label = label_of(<PyObject*>chunk.job.fn)
-    runner.chunk = chunk
-    atomics.add(&chunk.runners, 1)
-    try:
-        launch(task, chunk.job.queue, tls, INJECT | OVER_CAPACITY, NULL)
-    except BaseException:
-        if runner.chunk is not None:  # a runner that was refused has claimed nothing, and must fail nothing
-            runner.chunk = None
-            atomics.add(&chunk.runners, -1)
-        raise
-    chunk.adopt(task)
-    return 0
