@@ -258,10 +258,35 @@ def processes(rng, size):
 def mapping(rng, size):
     runs, ordered = bytearray(size), rng.random() < 0.5
     work = rng.choice([mark, mark, mark_later])
-    results = fastq.map(work, [runs] * size, range(size), ordered=ordered, window=rng.choice([None, 64]))
+    items = rng.choice([range(size), (i for i in range(size))])  # a generator's are published one by one
+    results = fastq.map(work, [runs] * size, items, ordered=ordered, window=rng.choice([None, 64]))
     check_once(runs, (list if ordered else sorted)(results))
     for _ in fastq.map(time.sleep, iter(int, 1)):
         break
+    return 0
+
+
+@scenario(60)
+def large_results(rng, size):
+    """The bound on memory stops and restarts the workers."""
+    ordered, work = rng.random() < 0.5, rng.choice([mark, mark_later])
+
+    async def later(i):
+        return await work(runs, i), bytes(8_000_000)
+
+    runs = bytearray(size)
+    fn = later if work is mark_later else lambda i: (work(runs, i), bytes(8_000_000))
+    check_once(runs, (list if ordered else sorted)(i for i, _ in fastq.map(fn, range(size), ordered=ordered)))
+    return 0
+
+
+@scenario(200)
+def nested_futures(rng, size):
+    def count(leaves):
+        return 1 if leaves == 1 else pool.submit(count, leaves // 2).result() + count(leaves - leaves // 2)
+
+    with fastq.Executor(rng.randint(1, 4)) as pool:
+        assert pool.submit(count, size).result() == size
     return 0
 
 

@@ -10,7 +10,7 @@ cimport fastq._parts.task.state as state
 cimport fastq._parts.tuning as tuning
 from fastq._parts.sched.worker_loop cimport Worker
 
-from logging import WARNING
+import logging
 
 from fastq._errors import log_error
 
@@ -37,7 +37,7 @@ cdef int check_progress(DeadlockCheck* check, Worker* worker, BaseTask awaited) 
         check.starved = 0
         if idle.allow_more_threads(group, tuning.MAX_SPARES, os.now(), tuning.SPARES_INTERVAL):
             log_error("all %d threads of a queue are blocked while tasks wait, so it gets more",
-                      atomics.load(&group.threads), level=WARNING)
+                      atomics.load(&group.threads), level=logging.WARNING)
     return 0
 
 
