@@ -49,8 +49,10 @@ cdef extern from "capi.h":
     PyObject* outer_context "fq_outer_context"(PyObject*)
     bint PyContext_CheckExact(PyObject*)
     PyObject* PyContext_New()
+    object new_context "PyContext_New"()
     int PyContext_Enter(PyObject*)
     int PyContext_Exit(PyObject*)
+    object PyContextVar_Set(object variable, object value)
     int PyContextVar_Get(PyObject* variable, PyObject* default, PyObject** value) except -1
 
     bint is_small_number "fq_is_small_number"(PyObject*)

@@ -106,6 +106,8 @@ cdef inline void detach(Worker* worker, const Callbacks* callbacks) noexcept nog
 
 
 cdef inline word take_from(Worker* worker, LocalQueue* local) noexcept nogil:
+    if not atomics.load(&local.queue.maybe_nonempty):
+        return 0
     cdef word fifo_end = atomics.load_relaxed(&local.fifo.bottom)
     cdef uint32_t fetches = local.fetches
     cdef word limit = policy.fetch_limit(&worker.policy, local.queue, &worker.time_slice)

@@ -26,7 +26,7 @@ cdef object as_context(PyObject* variables):
     """A new Context with these variables, or with those of this Context."""
     if capi.PyContext_CheckExact(variables):
         return (<object>variables).copy()
-    context = Context()
+    context = capi.new_context()
     replace_reference(capi.context_vars(<PyObject*>context), <object>variables)
     return context
 
@@ -49,7 +49,12 @@ cdef inline bint has_decimal(PyObject* variables) except -1:
 
 cdef object with_own_decimal(PyObject* variables):
     context, variable = as_context(variables), decimal_variables[0]
-    context.run(variable.set, context[variable].copy())
+    settings = context[variable].copy()
+    capi.PyContext_Enter(<PyObject*>context)
+    try:
+        capi.PyContextVar_Set(variable, settings)
+    finally:
+        capi.PyContext_Exit(<PyObject*>context)
     return <object>capi.context_vars(<PyObject*>context)[0]
 
 

@@ -177,7 +177,7 @@ cdef PyObject* wake_all_but_last(BaseTask task) noexcept:
     cdef bint more = True
     while more:
         spin.lock_object(&task.lock)
-        waker = signal_first(&task.waiters, task)
+        waker = signal_first(&task.waiters, <PyObject*>task)
         more = first_waiter(&task.waiters) != NULL
         spin.unlock_object(&task.lock)
         if waker != NULL:

@@ -43,7 +43,7 @@ cdef inline bint remove_waiter(WaitList* waiters, Waiter* waiter) noexcept:
     return links.remove(&waiters.first, &waiter.link)
 
 
-cdef inline PyObject* signal_first(WaitList* waiters, BaseTask done=None) noexcept:
+cdef inline PyObject* signal_first(WaitList* waiters, PyObject* done=NULL) noexcept:
     """Take the first waiter off the list. Returns what to pass to wake_and_drop once the lock is released.
 
     If the list is that of a task, which is done, the waiter may filter the wake.
@@ -53,7 +53,7 @@ cdef inline PyObject* signal_first(WaitList* waiters, BaseTask done=None) noexce
         return NULL
     remove_waiter(waiters, waiter)
     waiter.signalled = True
-    cdef PyObject* waker = waiter.waker if done is None else (<Wakeable>waiter.waker).filter_wake(done)
+    cdef PyObject* waker = waiter.waker if done == NULL else (<Wakeable>waiter.waker).filter_wake(<BaseTask>done)
     if waker != NULL:
         capi.incref(waker)
     return waker
