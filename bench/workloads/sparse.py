@@ -10,7 +10,7 @@ from statistics import fmean
 from bench import work
 from bench.contenders.pools import EXECUTORS, FASTQ, Submit
 from bench.measure import check, check_successors, p95, timed
-from bench.model import CPUS, Comparison, Figures, Workload
+from bench.model import CPUS, FREE_THREADED, Comparison, Figures, Workload
 
 
 @contextmanager
@@ -56,6 +56,7 @@ WORKLOADS = [
         1500,
         [FASTQ, *EXECUTORS],
         [Comparison(1, 1, note="mean"), Comparison(1, 1, metric="p95", note="p95")],
+        peer_share=0.1 if FREE_THREADED else 1,  # there, the standard pool takes tens of milliseconds a call
     ),
     Workload(
         "trickle",
