@@ -105,7 +105,8 @@ def test_the_results_of_coroutines_are_bounded_too(rt, queue):
 def test_results_larger_than_the_bound_are_still_made_in_parallel(runtime):
     runtime(queues=[fastq.Queue("pair", 2)])
     meeting = threading.Barrier(2, timeout=PATIENCE)
-    results = fastq.map(lambda _: (meeting.wait(), bytes(100 * MB)), range(8))
+    # Only the last two meet. Items may start out of order, and the bound may then hold back an earlier one's partner.
+    results = fastq.map(lambda i: (i >= 6 and meeting.wait(), bytes(100 * MB)), range(8))
     assert sum(len(data) for _, data in results) == 800 * MB
 
 
