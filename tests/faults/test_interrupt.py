@@ -280,6 +280,18 @@ def test_a_signal_handler_may_spawn_and_join_at_any_point_of_a_first_spawn(spawn
     assert run_script(script).stdout == "True\n"
 
 
+def test_a_signal_handler_may_spawn_while_threading_holds_its_lock():
+    script = """
+        import signal, threading, fastq
+        tasks = []
+        signal.signal(signal.SIGALRM, lambda *_: tasks.append(fastq.spawn(abs, -1)))
+        with threading._active_limbo_lock:  # as in threading.enumerate()
+            signal.raise_signal(signal.SIGALRM)
+        print(tasks[0].join())
+    """
+    assert run_script(script).stdout == "1\n"
+
+
 def test_a_signal_handler_may_submit_and_wait_while_a_pool_starts_its_thread():
     script = """
         import fastq

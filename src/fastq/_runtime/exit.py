@@ -140,6 +140,7 @@ def _after_fork() -> None:
         runtime._after_fork()
 
 
+require_internal(hasattr(threading, "_active_limbo_lock"), "threading's lock")
 require_internal(callable(getattr(threading, "_shutdown", None)), "threading's function for exit")
 _join_threads, threading._shutdown = threading._shutdown, _shutdown  # type: ignore[attr-defined]
 atexit.register(_finish)
