@@ -13,6 +13,7 @@ include "_parts/platform/probe.pyx"
 
 include "_parts/util/refs.pyx"
 include "_parts/util/deadline.pyx"
+include "_parts/util/threading_lock.pyx"
 
 include "_parts/task/thread_local.pyx"
 include "_parts/task/nesting.pyx"

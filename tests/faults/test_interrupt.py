@@ -280,14 +280,21 @@ def test_a_signal_handler_may_spawn_and_join_at_any_point_of_a_first_spawn(spawn
     assert run_script(script).stdout == "True\n"
 
 
-def test_a_signal_handler_may_spawn_while_threading_holds_its_lock():
-    script = """
+@pytest.mark.parametrize(
+    "handler",
+    [
+        *(f"fastq.spawn(abs, -1, queue={queue!r}).join()" for queue in ("low", "blocking", "io", "process")),
+        "fastq.spawn(lambda: len(threading.enumerate()) and 1).join()",
+        "fastq.Executor(1).submit(abs, -1).result()",
+        "fastq.Runtime(queues=[fastq.Queue('a', initializer=int)]).run().shutdown() or 1",
+    ],
+)
+def test_a_signal_handler_may_spawn_and_wait_while_threading_holds_its_lock(handler):
+    script = f"""
         import signal, threading, fastq
-        tasks = []
-        signal.signal(signal.SIGALRM, lambda *_: tasks.append(fastq.spawn(abs, -1)))
+        signal.signal(signal.SIGALRM, lambda *_: print({handler}))
         with threading._active_limbo_lock:  # as in threading.enumerate()
             signal.raise_signal(signal.SIGALRM)
-        print(tasks[0].join())
     """
     assert run_script(script).stdout == "1\n"
 

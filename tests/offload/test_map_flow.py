@@ -143,3 +143,13 @@ def test_a_map_that_is_running_when_shutdown_refuses_more_runners_loses_no_item_
     with pytest.raises(RuntimeError, match="shut down"):
         seen.extend(results)
     assert seen == list(range(len(seen)))
+
+
+def test_with_a_window_of_one_the_input_may_wait_for_the_last_result(rt):
+    feedback = fastq.Channel()
+    feedback.send_nowait(0)
+    inputs = iter(lambda: feedback.recv_blocking(PATIENCE), 50)
+    for expected, result in enumerate(fastq.map(lambda n: n + 1, inputs, window=1), 1):
+        assert result == expected
+        feedback.send_nowait(result)
+    assert result == 50

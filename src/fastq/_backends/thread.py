@@ -37,7 +37,9 @@ class BackendThread:
             raise RuntimeError(f"{self._name} cannot spawn onto its own queue before it has started")
         outcome: SimpleQueue[BaseException | None] = SimpleQueue()
         _core.start_thread(self._name, partial(self._main, outcome))
-        if (error := outcome.get()) is not None:
+        with _core.threading_unlocked():
+            error = outcome.get()
+        if error is not None:
             raise error
 
     def _main(self, outcome: "SimpleQueue[BaseException | None]") -> None:

@@ -59,8 +59,9 @@ class BaseRuntime(_core.RuntimeCore):
         try:
             with self._lock:
                 started = self._start_threads() if self._phase == Phase.NEW else {}
-            for group, count in started.items():
-                group.await_initializers(count)
+            with _core.threading_unlocked():
+                for group, count in started.items():
+                    group.await_initializers(count)
         except BaseException:
             self.shutdown()
             raise
@@ -140,7 +141,8 @@ class _Shutdown:
         except KeyboardInterrupt:
             runtime._cancel_all()
             raise
-        self.stop_threads()
+        with _core.threading_unlocked():
+            self.stop_threads()
         if runtime._reports_failures:
             _core.report_failures(runtime)
 

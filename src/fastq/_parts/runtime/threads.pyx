@@ -53,16 +53,16 @@ def start_thread(name, main, on_failure=None):
         elif thread_local().is_niced and atomics.load(&driver_runs):  # the new thread would inherit that
             thread_requests.append(request)
             parker.unpark_at(&driver, 0)
-        elif is_main_thread() and not threading._active_limbo_lock._is_owned():
+        elif is_main_thread():
             # Thread.start is Python code, so a signal handler could interrupt it, and then wait for this very thread.
-            # But a handler that has interrupted threading holds the lock that a helper would need.
             _thread.start_new_thread(request.fulfil, ())
         else:
             request.fulfil()
     except BaseException as error:
         request.fail(error)
         raise
-    request.done.acquire()
+    with threading_unlocked():
+        request.done.acquire()
     if request.error is not None:
         try:
             raise request.error

@@ -44,7 +44,10 @@ cdef object block(Wait wait, timeout):
             result = wait.poll()
         if result is NOT_YET and spin_for_wake(tls):
             result = wait.poll()
-        return result if result is not NOT_YET else park_for(wait, tls, deadline)
+        if result is not NOT_YET:
+            return result
+        with threading_unlocked():
+            return park_for(wait, tls, deadline)
     finally:
         end_wait(wait)
 
