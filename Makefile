@@ -6,7 +6,7 @@ FREE_THREADED := $(findstring t,$(VERSION))
 ENV := build/python$(VERSION)
 PY := $(ENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --no-compile
-SOURCES := pyproject.toml setup.py MANIFEST.in $(shell find src/fastq -type f ! -name '*.pyc' ! -name '*.so')
+SOURCES := pyproject.toml setup.py MANIFEST.in $(shell find src/fastq src/_fastq_worker -type f ! -name '*.pyc' ! -name '*.so')
 
 .PHONY: demo test lint stubtest bench soak sanitize tsan asan dist clean
 .NOTPARALLEL:

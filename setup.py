@@ -1,4 +1,4 @@
-"""Builds the core. FASTQ_DEBUG=1 shrinks the queues and yields at random around atomic operations."""
+"""Builds the two extensions. FASTQ_DEBUG=1 shrinks the queues and yields at random around atomic operations."""
 
 import os
 import shlex
@@ -7,14 +7,20 @@ from glob import glob
 from Cython.Distutils import Extension, build_ext
 from setuptools import setup
 
-core = Extension(
-    "fastq._core",
-    ["src/fastq/_core.pyx", "src/fastq/_parts/platform/internals.c"],
-    include_dirs=["src/fastq/_parts/platform"],
-    depends=glob("src/fastq/_parts/platform/*.h"),
-    define_macros=[("FASTQ_DEBUG", "1")] if os.environ.get("FASTQ_DEBUG") else [],
-    extra_compile_args=["-O3", "-g0", "-fno-plt", *shlex.split(os.environ.get("CFLAGS", ""))],  # the last flag wins
-    cython_include_dirs=["src"],
-    cython_c_in_temp=True,
-)
-setup(ext_modules=[core], cmdclass={"build_ext": build_ext})
+
+def extension(name: str, *sources: str) -> Extension:
+    return Extension(
+        name,
+        list(sources),
+        include_dirs=["src/fastq/_parts/platform"],
+        depends=glob("src/fastq/_parts/platform/*.h"),
+        define_macros=[("FASTQ_DEBUG", "1")] if os.environ.get("FASTQ_DEBUG") else [],
+        extra_compile_args=["-O3", "-g0", "-fno-plt", *shlex.split(os.environ.get("CFLAGS", ""))],  # the last flag wins
+        cython_include_dirs=["src"],
+        cython_c_in_temp=True,
+    )
+
+
+core = extension("fastq._core", "src/fastq/_core.pyx", "src/fastq/_parts/platform/internals.c")
+worker = extension("_fastq_worker._loop", "src/_fastq_worker/_loop.pyx")
+setup(ext_modules=[core, worker], cmdclass={"build_ext": build_ext})

@@ -11,7 +11,7 @@ from typing import Any, Literal
 CPUS = len(os.sched_getaffinity(0))
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
-Metric = Literal["time", "cpu", "p95", "memory"]
+Metric = Literal["time", "cpu", "p95", "p99", "memory"]
 Figures = dict[Metric, float]  # seconds or bytes; less is better
 
 

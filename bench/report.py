@@ -86,13 +86,13 @@ def _summary(run: Run) -> str:
 
 
 def _details(run: Run) -> str:
-    metrics: list[Metric] = ["time", "cpu", "p95", "memory"]
+    metrics: list[Metric] = ["time", "cpu", "p95", "p99", "memory"]
     lines = (
         [workload, contender, *(_figure(_medians(taken), metric) for metric in metrics), str(len(taken))]
         for workload, samples in run.samples.items()
         for contender, taken in samples.items()
     )
-    return _table(["Workload", "Contender", "Time", "CPU", "p95", "Memory", "Rounds"], lines)
+    return _table(["Workload", "Contender", "Time", "CPU", "p95", "p99", "Memory", "Rounds"], lines)
 
 
 def _table(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:

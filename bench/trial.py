@@ -8,11 +8,22 @@ import json
 import sys
 from typing import Any
 
+from bench import work
 from bench.contenders.runtimes import run_on_loop
 from bench.model import Figures, Workload, is_fastq
 from bench.workloads import WORKLOADS
 
 MAX_WARM_UP = 3000  # operations: few enough that the memory they leave behind hides nothing
+STEP = 1
+
+
+# A script's own functions, which use its globals.
+def trivial(i: int) -> int:
+    return i + STEP
+
+
+def python_50us(i: int) -> int:
+    return work.python_50us(i) * STEP
 
 
 def measure(workload: Workload, tool: Any, n: int) -> Figures:

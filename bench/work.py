@@ -35,6 +35,21 @@ def python_100us(i: int) -> int:
     return i + _compute(100)
 
 
+def python_2ms(i: int) -> int:
+    return i + _compute(2_000)
+
+
+def python_40ms(i: int) -> int:
+    return i + _compute(40_000)
+
+
+def pause(seconds: float) -> float:
+    """This one returns its argument."""
+    if seconds:
+        time.sleep(seconds)
+    return seconds
+
+
 def sha256_100us(i: int) -> int:
     hashlib.sha256(_BLOCK).digest()  # releases the GIL
     return i + 1

@@ -13,7 +13,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1] / "src"
 PARTS = SOURCE / "fastq/_parts"
-LAYERS = ["tuning", "platform", "util", "sched", "task", "wait", "sync", "runtime", "api"]
+LAYERS = ["tuning", "platform", "util", "ipc", "sched", "task", "wait", "sync", "runtime", "api"]
 LEAVES = {"_errors", "_platform", "_values"}  # the Python modules that the core may import
 
 

@@ -71,6 +71,20 @@ def process_pool() -> Iterator[Pool]:
         yield pool
 
 
+@contextmanager
+def pebble_pool() -> Iterator[Submit]:
+    with import_module("pebble").ProcessPool(CPUS) as pool:
+        yield lambda fn, *args: pool.schedule(fn, args)
+
+
+@contextmanager
+def mpire_pool() -> Iterator[Submit]:
+    handle = import_module("mpire.async_result").AsyncResult
+    handle.result = handle.get
+    with import_module("mpire").WorkerPool(CPUS) as pool:
+        yield submit_of(pool)
+
+
 SERIAL = ready("serial", map)
 
 FASTQ = imported("fastq", "fastq", lambda fastq: fastq.spawn)
@@ -89,4 +103,7 @@ PROCESS_POOLS = [
         Contender("ProcessPoolExecutor", partial(ProcessPoolExecutor, CPUS)),
         Contender("loky", lambda: import_module("loky").ProcessPoolExecutor(CPUS), needs="loky"),
     )
+] + [
+    Contender("pebble", pebble_pool, needs="pebble").adapt(all_started),
+    Contender("mpire", mpire_pool, needs="mpire").adapt(all_started),
 ]

@@ -1,12 +1,13 @@
 """Every workload, by group and by name."""
 
-from bench.workloads import core, offload, parallel, primitives, queues, sparse, wide
+from bench.workloads import core, offload, parallel, primitives, processes, queues, sparse, wide
 
 GROUPS = {
     "core": core.WORKLOADS,
     "offload": offload.WORKLOADS,
     "primitives": primitives.WORKLOADS,
     "parallel": parallel.WORKLOADS,
+    "processes": processes.WORKLOADS,
     "wide": wide.WORKLOADS,
     "sparse": sparse.WORKLOADS,
     "queues": queues.WORKLOADS,

@@ -1,18 +1,17 @@
-"""Every core on every build: native loops, processes and a cluster."""
+"""Every core on every build: native loops and a cluster."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from bench import work
-from bench.contenders.pools import FASTQ_PROCESS, PROCESS_POOLS, Submit, imap, process_pool, submit_of
+from bench.contenders.pools import Submit, submit_of
 from bench.measure import check, timed
 from bench.model import Comparison, Contender, Figures, Workload, imported
-from bench.workloads.common import apply, mapping, spawning, with_serial
+from bench.workloads.common import apply, spawning
 
 ROW_COST = 20_000  # square roots in the average row
 
@@ -61,13 +60,6 @@ def fastq_on_cluster() -> Iterator[Submit]:
 
 PARALLEL_FOR = native("fastq", _parallel_for)
 NATIVE_LOOPS = [PARALLEL_FOR, native("prange", lambda kernels: kernels.prange)]
-PROCESS_MAPS = [
-    FASTQ_PROCESS.adapt(lambda _: partial(import_module("fastq").map, queue="process")),
-    *(
-        Contender(f"Pool.imap/{chunk}", process_pool).adapt(partial(imap, chunk))
-        for chunk in (30, 300, 1_000)
-    ),
-]
 CLUSTERS = [
     Contender("fastq", fastq_on_cluster, needs="distributed"),
     # Like fastq, it must run identical calls each time; that also spares it hashing them.
@@ -83,22 +75,6 @@ WORKLOADS = [
         6_000,
         NATIVE_LOOPS,
         [Comparison(1.4, 1.4)],
-    ),
-    Workload(
-        "process",
-        '6,000 Python tasks of 50 µs on "process"',
-        apply,
-        6_000,
-        with_serial(work.python_50us, FASTQ_PROCESS, *PROCESS_POOLS),
-        [Comparison(1.7, 1.7, against="serial", note="against a serial loop")],
-    ),
-    Workload(
-        "process-map",
-        'map of 50 µs Python items on "process"',
-        apply,
-        6_000,
-        mapping(work.python_50us, *PROCESS_MAPS),
-        [Comparison(1, 1)],
     ),
     Workload(
         "dask",

@@ -1,11 +1,12 @@
 """A multi-threaded async runtime with priority queues and work stealing."""
 
 from asyncio import CancelledError
+from typing import TYPE_CHECKING
 
 from fastq import native
 from fastq._api.executor import Executor
 from fastq._api.iterators import as_completed, interval
-from fastq._api.map import map
+from fastq._api.map import map, try_map
 from fastq._api.runtime import Runtime
 from fastq._api.task_group import TaskGroup
 from fastq._core import (
@@ -34,11 +35,23 @@ from fastq._core import (
     try_join,
     yield_now,
 )
-from fastq._errors import ChannelClosed, ChannelEmpty, ChannelFull, QueueFull, TaskCancelled
+from fastq._errors import ChannelClosed, ChannelEmpty, ChannelFull, QueueFull, TaskCancelled, TaskTimeout
 from fastq._runtime.config import ExecutorQueue, LoopQueue, ProcessQueue, Queue
-from fastq._runtime.introspect import QueueStats
+from fastq._runtime.introspect import ProcessStats, QueueStats
 from fastq._runtime.trace import trace
 from fastq._values import HIGH, LOW, PENDING, Err, Ok, Pending, Priority
+
+if TYPE_CHECKING:
+    from fastq._backends.process.died import WorkerDied
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "WorkerDied":
+            raise AttributeError(f"module 'fastq' has no attribute {name!r}")
+        from fastq._backends.process.died import WorkerDied
+
+        return WorkerDied
+
 
 __all__ = [
     "HIGH",
@@ -61,6 +74,7 @@ __all__ = [
     "Pollable",
     "Priority",
     "ProcessQueue",
+    "ProcessStats",
     "Queue",
     "QueueFull",
     "QueueStats",
@@ -70,7 +84,9 @@ __all__ = [
     "Task",
     "TaskCancelled",
     "TaskGroup",
+    "TaskTimeout",
     "Waker",
+    "WorkerDied",
     "as_completed",
     "block_on",
     "check_cancelled",
@@ -90,5 +106,6 @@ __all__ = [
     "trace",
     "try_gather",
     "try_join",
+    "try_map",
     "yield_now",
 ]

@@ -1,11 +1,14 @@
 """fastq's exceptions, its log, and its advice on asyncio."""
 
 import _thread
+import asyncio
 import concurrent.futures
 import contextlib
 import logging
+import signal
 import sys
 import traceback
+from functools import partial
 
 logger = logging.getLogger("fastq")
 
@@ -18,6 +21,10 @@ LOOP_ADVICE = (
 
 class TaskCancelled(concurrent.futures.CancelledError):
     """The task that you waited for was cancelled."""
+
+
+class TaskTimeout(TimeoutError):
+    """The task ran past its time limit, and was cancelled."""
 
 
 class QueueFull(Exception):
@@ -90,3 +97,10 @@ def explain_missing_loop(error: RuntimeError | AttributeError) -> None:
 def is_second_interrupt(error: BaseException | None) -> bool:
     """Whether this is a Ctrl-C that came while another was being handled."""
     return isinstance(error, KeyboardInterrupt) and isinstance(error.__context__, KeyboardInterrupt)
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """Whether this is Ctrl-C, or the cancellation that asyncio.run has made of one."""
+    if isinstance(error, asyncio.CancelledError) and isinstance(handler := signal.getsignal(signal.SIGINT), partial):
+        return bool(getattr(getattr(handler.func, "__self__", None), "_interrupt_count", 0))
+    return isinstance(error, KeyboardInterrupt)

@@ -5,35 +5,28 @@ import math
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 FREE_THREADED = "t" in sys.abiflags  # the build, in which the GIL may still be turned on
 INT64_C_TYPES = frozenset({"long", "long long", "PY_LONG_LONG", "Py_ssize_t", "ssize_t"})
-
-_PR_SET_PDEATHSIG = 1
 
 
 def after_fork_in_child(callback: Callable[[], object]) -> None:
     os.register_at_fork(after_in_child=callback)
 
 
-def block_interrupts(blocked: bool) -> None:
-    """Hold back Ctrl-C from this thread and from what it starts, or let it through again."""
-    signal.pthread_sigmask(signal.SIG_BLOCK if blocked else signal.SIG_UNBLOCK, {signal.SIGINT})
+def block_signals(numbers: Iterable[int]) -> None:
+    """Hold them back from this thread, and from what it starts."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
 
 
-def kill(pid: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)
+def discard(file: int, offset: int, length: int) -> None:
+    """Give back the memory of a part of a file, which then reads as zeros."""
+    import mmap
 
-
-def die_with_parent(parent: int) -> None:
-    """End this process when the thread that started it ends, even in the middle of a call that holds the GIL."""
-    import ctypes
-
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != parent:  # it has ended already
-        os._exit(1)
+    if (length := min(length, os.fstat(file).st_size - offset)) > 0:
+        with mmap.mmap(file, length, offset=offset) as part:
+            part.madvise(mmap.MADV_REMOVE)
 
 
 def allowed_cpus() -> int:

@@ -12,7 +12,7 @@ import pytest
 from support import PATIENCE, Boom, Token, eventually, forever, in_threads, throw
 
 import fastq
-from fastq._backends import wire
+from _fastq_worker import batch
 
 far = partial(fastq.spawn, queue="far")
 
@@ -74,7 +74,7 @@ def over(runtime):
 @pytest.fixture
 def stepped(monkeypatch):
     executor = Stepped()
-    monkeypatch.setattr(wire, "perf_counter", lambda: executor.now)
+    monkeypatch.setattr(batch, "perf_counter", lambda: executor.now)
     return executor
 
 

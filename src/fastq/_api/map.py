@@ -5,14 +5,13 @@ import threading
 import time
 import warnings
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
-from functools import partial
 from typing import Any, Generic, TypeVar, overload
 
 from fastq import _core
 from fastq._api.window import Window
-from fastq._backends.remote import RemoteBackend
+from fastq._errors import is_interrupt
 from fastq._runtime.config import check_count
-from fastq._values import HIGH, Priority
+from fastq._values import HIGH, Err, Ok, Priority
 
 T = TypeVar("T")
 Input = Iterable[Any] | AsyncIterable[Any]
@@ -24,6 +23,8 @@ NEEDS_ASYNC = "a map over an async iterable needs `async for`"
 class Map(_core.MapCore, Generic[T]):
     """The iterator that map returns, for `for` and `async for`."""
 
+    _job: _core.MapJob
+
     def __init__(
         self,
         fn: Callable[..., Any],
@@ -33,9 +34,16 @@ class Map(_core.MapCore, Generic[T]):
         is_high: bool,
         ordered: bool,
         window: int | None,
+        time_limit: float | None,
+        goes_on: bool,
     ) -> None:
-        submit = partial(queue.submit_chunk, is_high=is_high) if isinstance(queue, RemoteBackend) else None
-        self._job = _core.MapJob(fn, len(inputs) > 1, queue, submit, ordered, bounds_memory=window is None)
+        # Only a process queue keeps its items' time limits itself. Elsewhere, each such item needs a task.
+        sends_chunks = time_limit is None or isinstance(queue, _core.ProcessCore)
+        self._job = _core.MapJob(
+            fn, len(inputs) > 1, queue, getattr(queue, "submit_chunk", None) if sends_chunks else None,
+            is_high=is_high, ordered=ordered, bounds_memory=window is None, goes_on=goes_on, time_limit=time_limit,
+        )  # fmt: skip
+        self._goes_on = goes_on
         self._runtime, self._ordered = runtime, ordered  # a Runtime that was dropped would stop
         self._chunks = self._job.chunks
         self._ahead = 0  # items pulled and not yet offered
@@ -138,6 +146,8 @@ class Map(_core.MapCore, Generic[T]):
             if error is not None:
                 raise error
             return False
+        if self._goes_on:
+            values = [Err(value.error) if type(value) is _core.ItemError else Ok(value) for value in values]
         self._offer(values)
         return True
 
@@ -156,12 +166,13 @@ class Map(_core.MapCore, Generic[T]):
                 raise TypeError(NEEDS_ASYNC)
             self._release()
             self._read()
+            self._job.poll()
             if not self._has_results():
                 self._ready.wait_blocking()
             if not self._collect(asked_at):
                 raise StopIteration
-        except BaseException:
-            self._stop()
+        except BaseException as error:
+            self._stop(error)
             raise
         finally:
             self._consuming.release()
@@ -174,6 +185,7 @@ class Map(_core.MapCore, Generic[T]):
             while not (value := self._pop()):
                 self._release()
                 await self._read_async()
+                self._job.poll()
                 if self._has_results():
                     self._ready.set()  # and await it anyway, which yields now and then
                 await self._ready.wait()
@@ -184,22 +196,25 @@ class Map(_core.MapCore, Generic[T]):
                 if not more:
                     raise StopAsyncIteration
             return value[0]  # type: ignore[no-any-return]
-        except BaseException:
-            self._stop()
+        except BaseException as error:
+            self._stop(error)
             raise
         finally:
             self._consuming.release()
 
-    def _stop(self) -> None:
-        self.close()
+    def _stop(self, error: BaseException) -> None:
+        self._close(force=is_interrupt(error))
         self._chunks.clear()
         self._input, self._inputs = None, []
 
     def close(self) -> None:
         """Cancel the items that have not been yielded."""
+        self._close(force=False)
+
+    def _close(self, force: bool) -> None:
         self._used, self._closed, self._reading, self._input_error = True, True, False, None
         for chunk in self._chunks.copy():
-            chunk.cancel()
+            chunk.cancel(force)
         self._offer([])
         self._ready.set()
         if self._consuming.acquire(blocking=False):
@@ -211,6 +226,8 @@ class Map(_core.MapCore, Generic[T]):
         self.close()
 
     def __del__(self) -> None:
+        if not hasattr(self, "_used"):  # its arguments were refused
+            return
         if not self._used:
             warnings.warn("fastq.map() was never iterated, so it did nothing", RuntimeWarning, stacklevel=2)
         self.close()
@@ -247,6 +264,7 @@ def map(
     queue: str | None = None,
     ordered: bool = True,
     window: int | None = None,
+    time_limit: float | None = None,
 ) -> Map[T]: ...
 @overload
 def map(
@@ -256,6 +274,7 @@ def map(
     queue: str | None = None,
     ordered: bool = True,
     window: int | None = None,
+    time_limit: float | None = None,
 ) -> Map[T]: ...
 def map(
     fn: Callable[..., Any],
@@ -264,8 +283,55 @@ def map(
     queue: str | None = None,
     ordered: bool = True,
     window: int | None = None,
+    time_limit: float | None = None,
 ) -> Map[Any]:
     """Like the built-in, on a queue's workers, never more than `window` items ahead of the consumer."""
+    return _start(fn, iterables, priority, queue, ordered, window, time_limit, goes_on=False)
+
+
+@overload
+def try_map(
+    fn: Callable[..., Coroutine[Any, Any, T]],
+    *iterables: Input,
+    priority: Priority | None = None,
+    queue: str | None = None,
+    ordered: bool = True,
+    window: int | None = None,
+    time_limit: float | None = None,
+) -> Map[Ok[T] | Err]: ...
+@overload
+def try_map(
+    fn: Callable[..., T],
+    *iterables: Input,
+    priority: Priority | None = None,
+    queue: str | None = None,
+    ordered: bool = True,
+    window: int | None = None,
+    time_limit: float | None = None,
+) -> Map[Ok[T] | Err]: ...
+def try_map(
+    fn: Callable[..., Any],
+    *iterables: Input,
+    priority: Priority | None = None,
+    queue: str | None = None,
+    ordered: bool = True,
+    window: int | None = None,
+    time_limit: float | None = None,
+) -> Map[Any]:
+    """As map, but it yields an Ok or an Err for each item, and goes on. An error from the input is still raised."""
+    return _start(fn, iterables, priority, queue, ordered, window, time_limit, goes_on=True)
+
+
+def _start(
+    fn: Callable[..., Any],
+    iterables: tuple[Input, ...],
+    priority: Priority | None,
+    queue: str | None,
+    ordered: bool,
+    window: int | None,
+    time_limit: float | None,
+    goes_on: bool,
+) -> Map[Any]:
     if not callable(fn):
         raise TypeError(f"map() needs a callable, not {type(fn).__name__}")
     if not iterables:
@@ -274,10 +340,11 @@ def map(
         check_count("window", window, 1)
     runtime = _core.current_runtime()
     target = runtime._inner._find_queue(priority, queue)
+    options = priority is HIGH, ordered, window, time_limit, goes_on
     try:
         length = min(builtins.map(len, iterables))  # type: ignore[arg-type]
     except (TypeError, OverflowError):
-        return Map(fn, iterables, runtime, target, priority is HIGH, ordered, window)
-    result: SizedMap[Any] = SizedMap(fn, iterables, runtime, target, priority is HIGH, ordered, window)
+        return Map(fn, iterables, runtime, target, *options)
+    result: SizedMap[Any] = SizedMap(fn, iterables, runtime, target, *options)
     result.length = length
     return result

@@ -10,8 +10,7 @@ from typing import Self
 from fastq import _core, _platform
 from fastq._api.executor import Executor
 from fastq._backends.loop import LoopBackend
-from fastq._backends.process import ProcessBackend
-from fastq._backends.remote import ExecutorBackend
+from fastq._backends.process.backend import ProcessBackend
 from fastq._core import Phase
 from fastq._errors import is_second_interrupt
 from fastq._runtime import introspect
@@ -76,7 +75,9 @@ class _Runtime(BaseRuntime):
         if isinstance(spec, LoopQueue):
             return LoopBackend(self, spec.name, spec.workers, spec.loop_factory)
         if isinstance(spec, ProcessQueue):
-            return ProcessBackend(self, spec.name, spec.workers)
+            return ProcessBackend(self, spec)
+        from fastq._backends.executor.backend import ExecutorBackend  # which imports multiprocessing
+
         return ExecutorBackend(self, spec.name, spec.executor, spec.in_flight)
 
     def _on_close(self) -> None:
@@ -143,6 +144,8 @@ class Runtime(_core.RuntimeHandle):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
+            if isinstance(error, KeyboardInterrupt):
+                self._inner._cancel_all(force=True)
             if is_second_interrupt(error):
                 with contextlib.suppress(TimeoutError):
                     self.shutdown(cancel=True, timeout=_core.INTERRUPT_GRACE / 1e9)
@@ -166,8 +169,8 @@ class Runtime(_core.RuntimeHandle):
         return introspect.stats(self._inner)
 
     def dump(self) -> str:
-        """Each unfinished task, with its name, queue, state and the line at which it waits."""
-        return introspect.describe(self._inner, _core.unfinished(self._inner))
+        """Each unfinished task, with its name, queue, state and the line at which it waits; then each worker process."""
+        return introspect.dump(self._inner)
 
 
 class _Default:

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from fastq import _core
-from fastq._errors import is_second_interrupt, log_error
+from fastq._errors import is_interrupt, is_second_interrupt, log_error
 
 
 class TaskGroup(_core.TaskGroupCore):
@@ -36,6 +36,8 @@ class TaskGroup(_core.TaskGroupCore):
         """The first Ctrl-C waits for running calls, which may use what the block has open. The second abandons them."""
         if error is not None:
             self._abort()
+        if isinstance(error, KeyboardInterrupt):
+            self._force()
         if not is_second_interrupt(error):
             self._run_inline()
             self._finished.wait_blocking()
@@ -51,6 +53,8 @@ class TaskGroup(_core.TaskGroupCore):
         cancellation = error if isinstance(error, CancelledError) and not cancelled_itself else None
         if error is not None:
             self._abort()
+        if is_interrupt(error):
+            self._force()
         if isinstance(error, GeneratorExit) and self._is_in_select():
             return self._log_errors()  # its select has been closed, so it cannot wait
         while not self._finished.is_set():
@@ -62,6 +66,8 @@ class TaskGroup(_core.TaskGroupCore):
                     loop.call_soon(self._abandon_if_interrupted)
                 cancellation = again
                 self._abort()
+                if is_interrupt(again):
+                    self._force()
         if cancellation is not None:
             if not self._errors:
                 raise cancellation

@@ -1,11 +1,13 @@
 """The life of a backend's thread."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from queue import SimpleQueue
 
 from fastq import _core
+from fastq._errors import log_error
 from fastq._platform import FREE_THREADED
 
 # An idle thread first wakes after this many seconds, to free what other threads have dropped.
@@ -79,6 +81,16 @@ class BackendThread:
             thread.join(deadline.remaining())
             if thread.is_alive():
                 raise TimeoutError(f"thread {self._name} did not stop in time")
+
+
+def keep_serving(queue: str, turn: Callable[[], object], is_over: Callable[[], bool]) -> None:
+    """Take turns until it is over. One that raises, as when memory runs out, must not leave the queue with no thread."""
+    while not is_over():
+        try:
+            turn()
+        except BaseException as error:
+            log_error("the thread of queue %r met an error, and goes on", queue, error=error)
+            time.sleep(_core.THREAD_RETRY / 1e9)
 
 
 def stop_all(threads: Sequence[BackendThread], deadline: _core.Deadline) -> None:

@@ -72,7 +72,6 @@ cdef enum:
     KEEP_ALIVE = 1_000_000_000       # of an idle spare; starting one again costs a ten-thousandth of this
     DRIVER_KEEP_ALIVE = 100_000_000  # of the timer driver, with no runtime or timer left
     TIMER_BACKOFF = 1_000_000        # of the driver while workers fire timers; the most that it can make one late
-    THREAD_RETRY = 20_000_000        # after a thread has failed to start
     CALLBACK_STALL = 2_000_000       # a callback that takes longer no longer holds up the next
     FIRST_JOB_WAIT = 100_000_000     # for an Executor's first job to start; enough on a busy machine too
     DEFER_DELAY = 1_000_000          # for work that nobody waits for, so that one wake of the driver serves much of it
@@ -98,6 +97,29 @@ cdef enum:
     MAX_MEASURED_TYPES = 1024      # that are remembered, since a program can make classes without end
     BYTES_A_NANOSECOND = 1         # about how fast fresh memory fills, for objects that do not tell their size
 
+# Process queues
+cdef enum:
+    MIN_SLOTS = 1024                # calls in shared memory: milliseconds of the shortest that are worth a process
+    SLOTS_A_WORKER = 128            # 6 ms of 50 µs calls, which outlasts the parent's wait for the GIL
+    HIGH_SLOT_SHARE = 8             # LOW leaves one slot in this many for HIGH
+    EVENT_RING_SIZE = 1024          # a worker can get through all the slots of a small queue without waiting
+    MAX_PLAIN_BYTES = 1040          # room for most paths, ids and small records; makes a slot 17 cache lines
+    MAX_PLAIN_CONTAINERS = 64       # lists and dicts in one value, which are compared in pairs
+    MAX_UNREAD_BYTES = 2_000_000    # of pickled results, after which a worker waits for the parent
+    MAX_SENT_BYTES = 32_000_000     # of pickled calls that wait in shared memory, beyond two a worker
+    MAX_QUICK_GUARDS = 2000         # comparisons that a spawner makes itself: a few µs
+    EAGER_CALLS = 16                # a worker; with more in flight, a call is not urgent, and waits for a batch
+    FEED_BATCH = 64                 # calls that share one look at the program and the environment
+    FEED_SLICE = 200_000            # for which the manager pickles calls before it looks at results again
+    KEPT_BACKLOG = 8192             # a larger backlog's memory is given back when it empties
+    QUICK_CALL = 5_000              # a backlog of calls this short drains sooner than a joiner could park and wake
+    MAX_POLLS = 4                   # rounds of other calls' results that a joiner collects before it parks
+    POLL_CHECK = 1_000_000          # how often the manager looks whether joiners still collect the results
+    MIN_COLLECT_DELAY = 200_000     # a shorter one would save less than the timer costs
+    MAX_COLLECT_DELAY = 5_000_000   # of results, behind a long backlog; makes the parent's wakes under 1% of a CPU
+    COLLECT_DELAY_SHARE = 4         # the delay is at most a quarter of what the backlog will take
+    KILL_GRACE = 500_000_000        # from a forced cancellation to the kill, as the API promises
+
 # The Python layer imports these from the extension.
 cpdef enum:
     # Without a GIL, an object that one thread made and another dropped is freed only when its maker next runs Python.
@@ -109,6 +131,7 @@ cpdef enum:
     MAX_CANCEL_ROUNDS = 4             # of clean-up that spawns more work, before new tasks are cancelled at once
     INTERRUPT_GRACE = 50_000_000      # for which a second Ctrl-C still waits: too short for a person to notice
     LOCATE_TIMEOUT = 200_000_000      # for which dump waits for a loop, which may be the very thing that is stuck
+    THREAD_RETRY = 20_000_000         # after a thread has failed to start, or has met an error
 
     # map
     MAX_WINDOW = 4096                 # items; beyond this, hand-over no longer shows even for a trivial function
@@ -119,10 +142,20 @@ cpdef enum:
     REMOTE_CYCLE = 250_000_000        # room for a few batches a worker
     REMOTE_GROWTH = 64                # of a window at once, since each size on the way costs several round trips
 
-    # Process and executor queues
+    # Executor queues
     BATCH_TIME = 30_000_000           # of work: hides a process pool's overhead, and is short for HIGH and Ctrl-C
     MAX_BATCH_TIME = 200_000_000      # for executors with more overhead
     BATCH_OVERHEADS = 10              # a batch takes this many times the executor's overhead, so a tenth is lost
     MAX_BATCH_CALLS = 4096            # bounds the memory of a batch of trivial calls
     MAX_CALL_KINDS = 1024             # whose timings are remembered
-    POOL_CHECK_INTERVAL = 500_000_000  # how long a worker process that died in the middle of a reply goes unnoticed
+    MAX_BATCH_BYTES = 4_000_000       # of a map's results, after which a batch gives the other items back
+
+    # Process queues
+    MAX_WORKERS = 16384               # what a slot's state has room for
+    MAX_INLINE_PIECE = 4096           # bytes; a larger piece is stored by itself, so that snapshots share it
+    MAX_SNAPSHOTS = 256               # that are kept for further calls,
+    MAX_SNAPSHOT_BYTES = 64_000_000   # and the bytes of new pieces after which the passing ones are dropped
+    SWEEP_INTERVAL = 1_000_000_000    # for which a snapshot keeps alive what the program has dropped
+    START_ATTEMPTS = 5                # workers in a row that a signal kills as they start, before the calls fail
+    START_RETRY = 1_000_000_000       # after a worker has failed to start while others serve
+    EXIT_GRACE = 2_000_000_000        # for a worker's atexit hooks and threads, before it is killed

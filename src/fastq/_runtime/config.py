@@ -3,8 +3,9 @@
 import concurrent.futures
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
+from fastq._core import MAX_WORKERS
 from fastq._platform import usable_cpus
 
 BUILT_IN = ("blocking", "io", "process")
@@ -29,6 +30,18 @@ def _check_callable(what: str, value: object) -> None:
         raise TypeError(f"{what} must be callable, not {type(value).__name__}")
 
 
+def _check_workers(queue: "Queue | ProcessQueue", least: int) -> None:
+    _check_name(queue.name)
+    check_count("workers", queue.workers, least)
+    check_count("reserve", queue.reserve, 0)
+    check_count("nice", queue.nice, 0)
+    _check_callable("initializer", queue.initializer)
+    if queue.capacity is not None:
+        check_count("capacity", queue.capacity, 1)
+    if queue.reserve > queue.workers:
+        raise ValueError(f"queue {queue.name!r} cannot reserve {queue.reserve} of {queue.workers} workers")
+
+
 @dataclass(frozen=True)
 class Queue:
     """A queue with worker threads of its own, which take from `steals_from`, in order, when it is empty."""
@@ -43,15 +56,7 @@ class Queue:
     initializer: Callable[[], object] | None = None
 
     def __post_init__(self) -> None:
-        _check_name(self.name)
-        check_count("workers", self.workers, 0)
-        check_count("reserve", self.reserve, 0)
-        check_count("nice", self.nice, 0)
-        _check_callable("initializer", self.initializer)
-        if self.capacity is not None:
-            check_count("capacity", self.capacity, 1)
-        if self.reserve > self.workers:
-            raise ValueError(f"queue {self.name!r} cannot reserve {self.reserve} of {self.workers} workers")
+        _check_workers(self, 0)
         if isinstance(self.steals_from, str):
             raise TypeError(f"steals_from must be a list of names, such as [{self.steals_from!r}]")
         object.__setattr__(self, "steals_from", tuple(dict.fromkeys(self.steals_from)))
@@ -73,14 +78,31 @@ class LoopQueue:
 
 @dataclass(frozen=True)
 class ProcessQueue:
-    """A queue whose workers are processes."""
+    """A queue whose workers are processes, of which `reserve` serve only HIGH.
+
+    A worker is replaced after `max_tasks` calls, or once it holds over `max_memory` bytes.
+    """
 
     name: str
     workers: int = field(default_factory=usable_cpus)
+    _: KW_ONLY
+    reserve: int = 0
+    capacity: int | None = None
+    block: bool = False
+    nice: int = 0
+    initializer: Callable[[], object] | None = None
+    max_tasks: int | None = None
+    max_memory: int | None = None
 
     def __post_init__(self) -> None:
-        _check_name(self.name)
-        check_count("workers", self.workers, 1)
+        _check_workers(self, 1)
+        for limit in "max_tasks", "max_memory":
+            if getattr(self, limit) is not None:
+                check_count(limit, getattr(self, limit), 1)
+        if self.workers > MAX_WORKERS:
+            raise ValueError(f"workers must be at most {MAX_WORKERS}, got {self.workers}")
+        if self.reserve == self.workers:
+            raise ValueError(f"queue {self.name!r} would have no worker for LOW, since all are reserved")
 
 
 @dataclass(frozen=True)
@@ -121,7 +143,7 @@ def lay_out(high: int | None, low: int | None, stealing: bool, queues: Iterable[
     elif high is not None or low is not None or not stealing:
         raise ValueError("high, low and stealing describe the standard queues, which the Queues in queues replace")
     names = [queue.name for queue in queues]
-    built_in: list[AnyQueue] = [Queue("blocking", 64), LoopQueue("io"), ProcessQueue("process", cpus)]
+    built_in: list[AnyQueue] = [Queue("blocking", 64), LoopQueue("io"), ProcessQueue("process", cpus + 1, reserve=1)]
     queues += [queue for queue in built_in if queue.name not in names]
     for name in names:
         if names.count(name) > 1:

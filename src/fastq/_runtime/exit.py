@@ -28,7 +28,7 @@ class Stoppable(Protocol):
 
     def shutdown(self, cancel: bool = False, timeout: float | None = None) -> None: ...
     def _drain(self) -> bool: ...
-    def _cancel_all(self) -> int: ...
+    def _cancel_all(self, force: bool) -> int: ...
     def _backends(self) -> list[_core.Backend]: ...
     def _after_fork(self) -> None: ...
 
@@ -68,7 +68,7 @@ def _cancels(runtime: Stoppable) -> bool:
 def _on_interrupt() -> None:
     global _interrupts
     _interrupts += 1
-    count = sum(runtime._cancel_all() for runtime in running.copy())
+    count = sum(runtime._cancel_all(force=True) for runtime in running.copy())
     if count and _count_interrupts() == 1:
         log_error("KeyboardInterrupt during exit: cancelled %d unfinished tasks", count, level=logging.WARNING)
 
@@ -76,7 +76,7 @@ def _on_interrupt() -> None:
 def _drain() -> None:
     try:
         for runtime in filter(_cancels, running.copy()):
-            runtime._cancel_all()
+            runtime._cancel_all(force=_count_interrupts() > 0)
         while any(runtime._drain() for runtime in running.copy() if not _cancels(runtime)):
             pass  # the tasks of one may have started another
     except KeyboardInterrupt:

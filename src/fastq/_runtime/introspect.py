@@ -10,6 +10,16 @@ Place = tuple[CodeType, int] | None
 
 
 @dataclass(frozen=True)
+class ProcessStats:
+    """A worker process. `task` is the name of the call that it has been running for `seconds`, or None."""
+
+    name: str
+    pid: int
+    task: str | None
+    seconds: float
+
+
+@dataclass(frozen=True)
 class QueueStats:
     """One queue's counts. `stolen` is the steps of its tasks that other queues' workers ran."""
 
@@ -20,19 +30,38 @@ class QueueStats:
     failed: int
     cancelled: int
     stolen: int
+    processes: tuple[ProcessStats, ...] = ()
 
 
 def stats(runtime: _core.RuntimeCore) -> dict[str, QueueStats]:
     queues = runtime._queues or {}
-    return {name: QueueStats(queue.workers, *_core.count_tasks(queue)) for name, queue in queues.items()}
+    return {
+        name: QueueStats(queue.workers, *_core.count_tasks(queue), tuple(each for each, _ in _processes(queue)))
+        for name, queue in queues.items()
+    }
+
+
+def _processes(queue: _core.RuntimeQueue) -> list[tuple[ProcessStats, _core.JoinHandle | None]]:
+    return queue.processes() if isinstance(queue, _core.Backend) else []
+
+
+def dump(runtime: _core.RuntimeCore) -> str:
+    lines = [describe(runtime, _core.unfinished(runtime))]
+    for queue in (runtime._queues or {}).values():
+        for each, _ in _processes(queue):
+            doing = "idle" if each.task is None else f"running {each.task!r} for {each.seconds:.3f} s"
+            lines.append(f"worker {each.name!r}, process {each.pid}: {doing}")
+    return "\n".join(filter(None, lines))
 
 
 def describe(runtime: _core.RuntimeCore, tasks: Sequence[_core.JoinHandle], most: int | None = None) -> str:
     places: dict[_core.JoinHandle, Place] = {}
+    pids: dict[object, str] = {}
     for queue in (runtime._queues or {}).values():
         if isinstance(queue, _core.Backend):
             places |= queue.places(_locate)
-    lines = [_line(task, places.get(task)) for task in tasks[:most]]
+            pids |= {task: f" in process {each.pid}" for each, task in queue.processes()}
+    lines = [_line(task, places.get(task)) + pids.get(task, "") for task in tasks[:most]]
     if len(tasks) > len(lines):
         lines.append(f"and {len(tasks) - len(lines)} more")
     return "\n".join(lines)

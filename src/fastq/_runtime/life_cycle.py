@@ -89,9 +89,11 @@ class BaseRuntime(_core.RuntimeCore):
         self._advance(Phase.DRAINING)
         return _Shutdown(self, None).finish_foreground()
 
-    def _cancel_all(self) -> int:
+    def _cancel_all(self, force: bool) -> int:
         """Returns how many tasks there were."""
         _core.cancel_together(tasks := _core.unfinished(self), let_start=False)
+        if force:
+            _core.force_all(tasks)
         return len(tasks)
 
     def _retire(self) -> None:
@@ -139,7 +141,7 @@ class _Shutdown:
         try:
             self.finish_tasks(cancel)
         except KeyboardInterrupt:
-            runtime._cancel_all()
+            runtime._cancel_all(force=True)
             raise
         with _core.threading_unlocked():
             self.stop_threads()

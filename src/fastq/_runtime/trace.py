@@ -24,12 +24,12 @@ class _Tracer:
         self.error: OSError | None = None
         self.write('{"traceEvents":[\n' + self.metadata("process_name", 0, "fastq"))
 
-    def __call__(self, step: tuple[str, str | None, int, int, int]) -> None:
-        name, queue, start, end, thread = step
+    def __call__(self, step: tuple[str, str | None, int, int, int, str | None]) -> None:
+        name, queue, start, end, thread, track = step
         if thread not in self.threads:
             self.threads.add(thread)
             known = {each.native_id: each.name for each in threading.enumerate()}
-            self.write(",\n" + self.metadata("thread_name", thread, known.get(thread, str(thread))))
+            self.write(",\n" + self.metadata("thread_name", thread, track or known.get(thread, str(thread))))
         self.write(
             f',\n{{"ph":"X","name":{json.dumps(name)},"cat":{json.dumps(queue or "")},'
             f'"ts":{start / 1e3:.3f},"dur":{(end - start) / 1e3:.3f},"pid":{self.pid},"tid":{thread}}}'

@@ -56,7 +56,7 @@ cdef class FutureCore(JoinHandle):
         return has(self, state.DONE | state.CANCELLED)
 
     def running(self):
-        return state.read(&self.state) & (state.RUNNING | state.DONE | state.CANCELLED) == state.RUNNING
+        return not has(self, state.CANCELLED) and describe_state(self) == "running"
 
     def add_done_callback(self, fn):
         """Call fn(future) on the thread that finishes it, or now if it is done."""

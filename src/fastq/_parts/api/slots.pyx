@@ -10,7 +10,7 @@ slots.set_await_slots(Yield, <void*>yield_next, <void*>yield_send)
 
 for _type in (
     BaseTask, JoinHandle, Task, NativeTask, CancelOnDrop, Runnable, Waker, LoopWaker, Callback, Timeout, Failure,
-    SelectItem,
+    SelectItem, LimitedTask, Alarm, ChunkFeed,
 ):
     slots.seal(_type)
 for _type in (Task, Join, Gather, Sleep, Send, Recv, Acquire, EventWait, NextValue, Child):

@@ -47,6 +47,9 @@ cdef class TaskGroupCore(CancelScope):
         for task in self.tasks() if first else ():
             cancel_task(task, state.CANCEL)
 
+    def _force(self):
+        force_all(self.tasks())
+
     def _is_in_select(self):
         return type(self.host) is SelectItem
 

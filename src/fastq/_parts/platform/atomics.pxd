@@ -16,6 +16,7 @@ cdef extern from "atomics.h" nogil:
 
     uint32_t load32 "fq_load"(uint32_t*)
     uint32_t swap32 "fq_swap"(uint32_t*, uint32_t)
+    uint32_t add32 "fq_add"(uint32_t*, uint32_t)
     uint32_t or32 "fq_or"(uint32_t*, uint32_t)
     uint32_t and32 "fq_and"(uint32_t*, uint32_t)
     bint cas32 "fq_cas"(uint32_t*, uint32_t* expected, uint32_t)

@@ -19,6 +19,8 @@ cdef extern from "capi.h":
     void PyEval_RestoreThread(PyThreadState*) nogil
     PyThreadState* PyThreadState_Get()
     PyObject* PyThreadState_GetDict()
+    PyObject* PySys_GetObject(const char* name)
+    int Py_GetRecursionLimit()
     bint is_finalizing "Py_IsFinalizing"()
 
     void incref "Py_INCREF"(PyObject*)

@@ -4,10 +4,14 @@
 #error "fastq runs on Linux; to port it, rewrite os.h"
 #endif
 #include <linux/futex.h>
+#include <linux/memfd.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdint.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -22,13 +26,28 @@ static inline int64_t fq_now(void) {
 }
 
 /* Sleeps while *word == expected, at most until deadline. May return early. */
-static inline void fq_futex_wait(uint32_t *word, uint32_t expected, int64_t deadline) {
+static inline void fq_wait_on(uint32_t *word, uint32_t expected, int64_t deadline, int scope) {
     struct timespec t = {deadline / 1000000000, deadline % 1000000000};
-    syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected, deadline == INT64_MAX ? NULL : &t, NULL,
+    syscall(SYS_futex, word, FUTEX_WAIT_BITSET | scope, expected, deadline == INT64_MAX ? NULL : &t, NULL,
             FUTEX_BITSET_MATCH_ANY);
 }
+#define fq_futex_wait(word, expected, deadline) fq_wait_on(word, expected, deadline, FUTEX_PRIVATE_FLAG)
+#define fq_futex_wake(word) ((void)syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0))
 
-static inline void fq_futex_wake(uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0); }
+/* The same, for a word in memory that processes share. */
+#define fq_shared_futex_wait(word, expected, deadline) fq_wait_on(word, expected, deadline, 0)
+#define fq_shared_futex_wake(word) ((void)syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0))
+
+/* A file in memory with no name, so that nothing is left of it however its users end. -1 on error. */
+static inline int fq_memory_file(void) { return syscall(SYS_memfd_create, "fastq", MFD_CLOEXEC); }
+
+static inline void fq_die_with_parent(void) { prctl(PR_SET_PDEATHSIG, (unsigned long)SIGKILL); }
+
+/* Changes when the working directory does, also to a new one with the old name. */
+static inline uint64_t fq_directory_id(void) {
+    struct stat s;
+    return stat(".", &s) ? 0 : (uint64_t)s.st_dev << 40 ^ s.st_ino;
+}
 
 /* For less than a second. */
 static inline void fq_sleep(int64_t nanoseconds) {

@@ -1,5 +1,5 @@
 # The operating system and the processor. Times are nanoseconds on the monotonic clock.
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 cdef extern from "os.h" nogil:
     const int64_t FOREVER "INT64_MAX"
@@ -10,6 +10,11 @@ cdef extern from "os.h" nogil:
     int64_t now "fq_now"()
     void futex_wait "fq_futex_wait"(uint32_t* word, uint32_t expected, int64_t deadline)
     void futex_wake "fq_futex_wake"(uint32_t* word)
+    void shared_futex_wait "fq_shared_futex_wait"(uint32_t* word, uint32_t expected, int64_t deadline)
+    void shared_futex_wake "fq_shared_futex_wake"(uint32_t* word)
+    int memory_file "fq_memory_file"()
+    void die_with_parent "fq_die_with_parent"()
+    uint64_t directory_id "fq_directory_id"()
     void sleep "fq_sleep"(int64_t nanoseconds)
     void yield_cpu "fq_yield"()
     void prefetch "fq_prefetch"(int64_t address)

@@ -41,6 +41,10 @@ cdef class Backend(RuntimeQueue):
         """Hook, for dump: locate(coroutine) for each task that the backend can find, by task."""
         return {}
 
+    def processes(self):
+        """Hook, for stats and dump: (ProcessStats, task or None) for each worker process."""
+        return []
+
     cdef int accept(self, BaseTask task) except -1:
         if task.kind == NOGIL_WORK:
             raise ValueError(f"native tasks run on thread queues, and {self.name!r} is not one")
@@ -70,14 +74,10 @@ cdef class Backend(RuntimeQueue):
         """Start a task: (work, args, context), where args is None for an awaitable. None if it was cancelled."""
         if state.pop(&task.state) != state.START:
             return None
-        work, args, context = work_of(task), None, as_context(task.context)
-        if task.kind == CALL_TUPLE:
-            args = <object>task.args[0]
-            if task.args[1] != NULL:
-                work = partial(work, **<dict>task.args[1])
-        elif task.kind < CALL_TUPLE:
-            args = tuple([<object>task.args[i] for i in range(task.kind)])
-        return work, args, context
+        if type(task) is LimitedTask:
+            task.on_start()
+        work, keywords = work_of(task), keywords_of(task)
+        return work if keywords is None else partial(work, **keywords), args_of(task), as_context(task.context)
 
     def resolve(self, BaseTask task not None, value):
         check_claimed(task)
@@ -91,6 +91,16 @@ cdef class Backend(RuntimeQueue):
 
     def is_cancel_requested(self, BaseTask task not None):
         return has(task, state.CANCEL)
+
+    def has_time_limit(self, BaseTask task not None):
+        return type(task) is LimitedTask
+
+    def has_timed_out(self, BaseTask task not None):
+        return type(task) is LimitedTask and (<LimitedTask>task).has_timed_out
+
+    def decimal_settings(self, BaseTask task not None):
+        """Of a task that it has claimed."""
+        return decimal_settings(task.context)
 
     def adopt_thread(self, current_task=None):
         """Make the calling thread the runtime's. It serves the whole queue, so a blocking fastq call on it raises.
@@ -107,6 +117,19 @@ cdef class Backend(RuntimeQueue):
 
     def record_step(self, BaseTask task not None, start, end):
         record_step(task, start, end, os.thread_id())
+
+
+cdef inline tuple args_of(BaseTask task):
+    """Of a task that the caller has claimed. None unless it is a call."""
+    if task.kind >= CALL_TUPLE:
+        return <tuple>task.args[0] if task.kind == CALL_TUPLE else None
+    if task.kind == CALL_2:
+        return <object>task.args[0], <object>task.args[1]
+    return (<object>task.args[0],) if task.kind == CALL_1 else ()
+
+
+cdef inline dict keywords_of(BaseTask task):
+    return <dict>task.args[1] if task.kind == CALL_TUPLE and task.args[1] != NULL else None
 
 
 cdef int check_claimed(BaseTask task) except -1:

@@ -7,6 +7,8 @@ cimport fastq._parts.task.state as state
 
 from asyncio import CancelledError
 
+import _fastq_worker
+
 
 @cython.no_gc_clear
 cdef class Task(JoinHandle):
@@ -34,9 +36,9 @@ cdef class Task(JoinHandle):
     def _asyncio_future_blocking(self):
         watch_for_wrapper(self)
 
-    def cancel(self):
-        """Ask it to stop. False if it has finished already."""
-        return cancel_task(self, 0)
+    def cancel(self, *, bint force=False):
+        """Ask it to stop. False if it has finished already. With force, a call in a worker process is interrupted."""
+        return force_task(self, 0) if force else cancel_task(self, 0)
 
     def cancelled(self):
         """Whether it has ended by being cancelled."""
@@ -135,7 +137,7 @@ def current_task():
 def check_cancelled():
     """Raise CancelledError if the current task has been asked to cancel. For long plain calls."""
     cdef BaseTask task = running_task(thread_local())
-    if task is not None and has(task, state.CANCEL):
+    if has(task, state.CANCEL) if task is not None else _fastq_worker.is_cancelled():
         raise CancelledError
 
 

@@ -48,9 +48,15 @@ cdef class RuntimeQueue(BaseQueue):
         """Take a new task's first entry. False if memory has run out. Only a Backend is given the work."""
         return False
 
+    cdef void before_refusing(self) noexcept:
+        """It is full, as far as it knows."""
+
     cdef int take_capacity(self, bint for_own_task) except -1:
         """A queue's own task is never refused or kept waiting, since it may be what the queue is waiting for."""
         if self.capacity.take(for_own_task):
+            return 0
+        self.before_refusing()
+        if self.capacity.take(False):
             return 0
         if not self.blocks_when_full or running_loop() is not None:
             raise QueueFull(f"queue {self.name!r} is full")

@@ -81,6 +81,11 @@ def cancel_together(list tasks not None, bint let_start):
         deliver_cancel(task)
 
 
+def force_all(list tasks not None):
+    for task in tasks:
+        force_task(<BaseTask?>task, state.CANCEL)
+
+
 def wait_for(list tasks not None, timeout):
     """Wait for the last of the tasks, and so on backwards, removing each that is done. False after timeout."""
     deadline = Deadline(timeout)

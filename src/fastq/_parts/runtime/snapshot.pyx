@@ -82,6 +82,9 @@ def count_tasks(BaseQueue queue not None):
     while local != NULL:
         add_metrics(&total, &local.metrics)
         local = local.next
+    cdef word waiting = min(queue.count_waiting(), snapshot.running)
+    snapshot.queued += waiting
+    snapshot.running -= waiting
     return snapshot.queued, snapshot.running, total.completed, total.failed, total.cancelled, total.stolen
 
 
@@ -104,3 +107,8 @@ def describe(BaseTask task not None, locate):
             if state.suspend(&task.state, False) == state.PUSH:
                 enqueue(task, BACK)
     return label_text(task.label), task.shard.queue.name, status, place
+
+
+def task_name(BaseTask task not None):
+    """An Executor's future has one too."""
+    return label_text(task.label)

@@ -1,7 +1,7 @@
 # Making a task, and putting it in its queue.
 from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.capi as capi
@@ -86,8 +86,17 @@ cdef inline int set_call(BaseTask task, ThreadLocal tls, PyObject* work, PyObjec
     return set_work(task, tls, work)
 
 
+cdef inline Task blank_task(bint has_time_limit):
+    if has_time_limit:
+        return LimitedTask.__new__(LimitedTask)
+    return Task.__new__(Task)
+
+
 cdef inline Task new_task(ThreadLocal tls, PyObject* work, PyObject** args, Py_ssize_t count):
-    cdef Task task = Task.__new__(Task)
+    return fill_task(Task.__new__(Task), tls, work, args, count)
+
+
+cdef inline Task fill_task(Task task, ThreadLocal tls, PyObject* work, PyObject** args, Py_ssize_t count):
     if capi.PyFunction_Check(work) or not is_awaitable(<object>work):
         if not capi.PyCallable_Check(work):
             raise TypeError(f"expected a coroutine, an awaitable or a callable, not {type(<object>work).__name__}")
@@ -196,15 +205,22 @@ cdef inline Task spawn_on(
     """spawn, with its arguments as a vectorcall gives them."""
     if count == 0:
         raise TypeError("spawn() needs its work as the first, positional argument")
-    cdef Task task = new_task(tls, args[0], args + 1, count - 1)
+    priority = queue = time_limit = None
+    for i in range(PyTuple_GET_SIZE(<object>names) if names != NULL else 0):
+        if <str>PyTuple_GET_ITEM(<object>names, i) == "time_limit":
+            time_limit = <object>args[count + i]
+    cdef Task task = fill_task(blank_task(time_limit is not None), tls, args[0], args + 1, count - 1)
     untrack(task)
-    priority = queue = None
+    if time_limit is not None:
+        (<LimitedTask>task).time_limit = checked_limit(time_limit)
     for i in range(PyTuple_GET_SIZE(<object>names) if names != NULL else 0):
         keyword, value = <str>PyTuple_GET_ITEM(<object>names, i), <object>args[count + i]
         if keyword == "priority":
             priority = value
         elif keyword == "queue":
             queue = value
+        elif keyword == "time_limit":
+            pass
         elif keyword != "name":
             raise TypeError(f"spawn() takes no keyword {keyword!r}; pass the work's own with functools.partial")
         elif isinstance(value, str):
@@ -231,24 +247,26 @@ cdef object spawn_method(RuntimeHandle handle, PyObject** args, Py_ssize_t count
     return spawn_on(<PyObject*>handle._inner, thread_local(), args, count, names, LIFO)
 
 
-cdef const char* SPAWN_METHOD_DOC = b"""spawn($self, work, /, *args, priority=None, queue=None, name=None)
+cdef const char* SPAWN_METHOD_DOC = b"""spawn($self, work, /, *args, priority=None, queue=None, name=None, time_limit=None)
 --
 
 As fastq.spawn."""
 
 slots.fast_function(RuntimeHandle, "spawn", <void*>spawn_method, SPAWN_METHOD_DOC)
 spawn = slots.fast_function("fastq", "spawn", <void*>spawn_function, b"""\
-spawn(work, /, *args, priority=None, queue=None, name=None)
+spawn(work, /, *args, priority=None, queue=None, name=None, time_limit=None)
 --
 
 Run a coroutine, an awaitable, a Pollable, or a callable with args, on a worker. Returns its Task.""")
 
 
-cdef Task spawn_call(RuntimeQueue queue, work, tuple args, bint is_high, int where):
+cdef Task spawn_call(RuntimeQueue queue, work, tuple args, bint is_high, int where, int64_t time_limit=0):
     """For the core's own use: work with args, on a queue that is known."""
     cdef ThreadLocal tls = thread_local()
-    cdef Task task = new_task(tls, <PyObject*>work, capi.tuple_items(args), len(args))
+    cdef Task task = fill_task(blank_task(time_limit != 0), tls, <PyObject*>work, capi.tuple_items(args), len(args))
     untrack(task)
+    if time_limit:
+        (<LimitedTask>task).time_limit = time_limit
     task.flags |= HIGH_PRIORITY if is_high else 0
     launch(task, queue, tls, where, NULL)
     return task

@@ -58,6 +58,15 @@ cdef object with_own_decimal(PyObject* variables):
     return <object>capi.context_vars(<PyObject*>context)[0]
 
 
+cdef object decimal_settings(PyObject* variables):
+    """As plain values, or None if they have none."""
+    if not has_decimal(variables):
+        return None
+    own = as_context(variables)[decimal_variables[0]]
+    traps = [signal.__name__ for signal in own.traps if own.traps[signal]]
+    return own.prec, own.rounding, own.Emin, own.Emax, own.capitals, own.clamp, traps
+
+
 cdef inline object private_copy(PyObject* variables):
     """Variables that nothing done to the original can change, nor the other way round."""
     return with_own_decimal(variables) if has_decimal(variables) else <object>variables

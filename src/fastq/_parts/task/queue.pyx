@@ -7,6 +7,7 @@ cimport fastq._parts.platform.os as os
 cimport fastq._parts.tuning as tuning
 cimport fastq._parts.util.links as links
 cimport fastq._parts.util.spin as spin
+from fastq._parts.platform.atomics cimport word
 from fastq._parts.sched.run_queue cimport Metrics, RunQueue
 
 # How a task enters its queue. Flags.
@@ -25,6 +26,7 @@ cdef class BaseQueue:
 
     cdef readonly object name
     cdef RunQueue* run_queue  # NULL unless workers serve it
+    cdef bint is_polled       # a thread that waits for one of its tasks can collect the result itself
     cdef int generation
     cdef list shard_owners
     cdef void* shards[tuning.SHARDS]  # each set once, by CAS
@@ -43,6 +45,30 @@ cdef class BaseQueue:
 
     cdef void release_capacity(self) noexcept:
         """A task that counted against the queue's capacity no longer does."""
+
+    # A process queue claims a task when it publishes the call, which may then wait in shared memory.
+
+    cdef bint take_back(self, BaseTask task) noexcept:
+        """Whether a claimed task had not started, and now never will. The caller then owns it."""
+        return False
+
+    cdef bint is_waiting(self, BaseTask task) noexcept:
+        """Whether a claimed task has not started."""
+        return False
+
+    cdef word count_waiting(self) noexcept:
+        """How many such tasks there are."""
+        return 0
+
+    cdef void on_force(self, BaseTask task) noexcept:
+        """A task's cancellation is to be forced."""
+
+    cdef bint poll(self, bint may_spin) noexcept:
+        """Finish some tasks whose results have come, on this thread. False if there were none."""
+        return False
+
+    cdef void stop_polling(self) noexcept:
+        """Somebody waits for a task, and is not going to poll."""
 
     cdef inline PyObject* shard(self, int index) except NULL:
         cdef void* shard = atomics.load_pointer(&self.shards[index])

@@ -27,6 +27,7 @@ cdef enum:
     SPAWNED_LATE = 1 << 12    # during shutdown, by a background task or from outside
     BACKGROUND = 1 << 13      # as shutdown last saw it
     HAS_CALLBACK = 1 << 14    # its end runs a user's code
+    FORCE = 1 << 15           # its cancellation is to interrupt a running call, where that can be done
     # The upper bits count the requests that stand, so that a timeout can tell its own from another's.
     REQUEST = 1 << 16
     MAX_REQUESTS = (1 << 15) - 1

@@ -208,7 +208,9 @@ cdef void abandon(BaseTask task, error) noexcept:
 
 cdef bint cancel_unstarted(BaseTask task) noexcept:
     if not state.claim_unstarted(&task.state, True):
-        return False
+        if not queue_of(task).take_back(task):
+            return False
+        state.mark(&task.state, state.CANCEL)
     abandon(task, None)
     return True
 
@@ -221,6 +223,13 @@ cdef bint cancel_task(BaseTask task, uint32_t unless) noexcept:
         return False
     deliver_cancel(task)
     return True
+
+
+cdef bint force_task(BaseTask task, uint32_t unless) noexcept:
+    state.mark(&task.state, state.FORCE)
+    cdef bint was_unfinished = cancel_task(task, unless)
+    queue_of(task).on_force(task)
+    return was_unfinished
 
 
 cdef void deliver_cancel(BaseTask task) noexcept:

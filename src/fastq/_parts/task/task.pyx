@@ -168,7 +168,9 @@ cdef str describe_state(BaseTask task):
     cdef uint32_t now = state.read(&task.state)
     if now & state.DONE:
         return "cancelled" if now & state.CANCELLED else "failed" if now & state.FAILED else "completed"
-    return "running" if now & state.RUNNING else "queued" if now & state.NOTIFIED else "waiting"
+    if now & state.RUNNING:
+        return "queued" if queue_of(task).is_waiting(task) else "running"
+    return "queued" if now & state.NOTIFIED else "waiting"
 
 
 cdef BaseTask running_task(ThreadLocal tls):

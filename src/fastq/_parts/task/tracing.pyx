@@ -14,9 +14,9 @@ cdef inline int64_t trace_start() noexcept nogil:
     return os.now() if atomics.load_relaxed(&tracing) else 0
 
 
-cdef void record_step(BaseTask task, int64_t start, int64_t end, int64_t thread) noexcept:
+cdef void record_step(BaseTask task, int64_t start, int64_t end, int64_t thread, str track=None) noexcept:
     for tracer in tracers[:]:
-        call_logged(tracer, (label_text(task.label), queue_of(task).name, start, end, thread))
+        call_logged(tracer, (label_text(task.label), queue_of(task).name, start, end, thread, track))
 
 
 def is_tracing():
@@ -24,6 +24,6 @@ def is_tracing():
 
 
 def set_tracers(new):
-    """Each is called with the (name, queue, start, end, thread) of every step."""
+    """Each is called with the (name, queue, start, end, thread, track) of every step. Only a process has a track."""
     tracers[:] = new
     atomics.store(&tracing, len(new))

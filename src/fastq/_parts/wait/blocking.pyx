@@ -37,6 +37,8 @@ cdef object block(Wait wait, timeout):
             return result
         tls = thread_local()
         check_may_block(tls)
+        if (queue := wait.polled_queue()) is not None and (result := poll_for(wait, queue)) is not NOT_YET:
+            return result
         wait.waker = tls
         result = wait.poll()  # this one registers the waker
         if result is NOT_YET and tls.worker != NULL and timeout is None:
@@ -50,6 +52,15 @@ cdef object block(Wait wait, timeout):
             return park_for(wait, tls, deadline)
     finally:
         end_wait(wait)
+
+
+cdef object poll_for(Wait wait, BaseQueue queue):
+    for _ in range(tuning.MAX_POLLS):
+        if not queue.poll(True):
+            break
+        if (result := wait.poll()) is not NOT_YET:
+            return result
+    return NOT_YET
 
 
 cdef bint spin_for_wake(ThreadLocal tls) noexcept:

@@ -20,6 +20,8 @@ cdef bint watch(BaseTask task, Waiter* waiter, Wakeable waker, bint in_front) no
     if in_time:
         add_waiter(&task.waiters, waiter, <PyObject*>waker, in_front)
     spin.unlock_object(&task.lock)
+    if task.shard.queue.is_polled and in_time and type(waker) is not LoopWaker:  # a loop polls later
+        task.shard.queue.stop_polling()
     return in_time
 
 
@@ -76,7 +78,10 @@ cdef class Join(Wait):
         return self.task
 
     cdef bint is_brief(self) noexcept:
-        return self.task.shard.queue.run_queue != NULL
+        return self.task.shard.queue.run_queue != NULL or self.task.shard.queue.is_polled
+
+    cdef BaseQueue polled_queue(self):
+        return self.task.shard.queue if self.task.shard.queue.is_polled else None
 
     def __dealloc__(self):
         self.phase = ENDED  # its task runs anyway, so not awaiting it is no mistake

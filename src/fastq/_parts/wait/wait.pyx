@@ -59,6 +59,10 @@ cdef class Wait(CoreCoroutine):
         """Whether it may end so soon that an event loop should spin for it."""
         return False
 
+    cdef BaseQueue polled_queue(self):
+        """A queue whose poll may end the wait, or None."""
+        return None
+
     cdef inline bint claim(self, uint8_t how) noexcept:
         return not spin.swap_attached(&self.claimed, how) and self.phase == FRESH
 
@@ -196,7 +200,7 @@ cdef int wait_send(Wait wait, PyObject* _value, PyObject** out) except -1:
             out[0] = new_reference(result)
             return capi.PYGEN_RETURN
         if type(wait.waker) is LoopWaker:
-            result = (<LoopWaker>wait.waker).suspend(wait.is_brief())
+            result = (<LoopWaker>wait.waker).suspend(wait.is_brief(), wait.polled_queue())
         suspends = True
         out[0] = new_reference(result)
         return capi.PYGEN_NEXT

@@ -32,6 +32,7 @@ cdef class WakeQueue:
     cdef object loop
     # These belong to the loop's thread.
     cdef bint wants_spin
+    cdef BaseQueue polled  # what the spin is for, if the loop has to collect the result itself
     cdef spin.History spins
     cdef int64_t found_parked_at
     # These are under the lock.
@@ -107,6 +108,11 @@ cdef class WakeQueue:
 
     cdef void spin_for_wake(self) noexcept:
         self.wants_spin = False
+        polled, self.polled = self.polled, None
+        if polled is not None:
+            polled.poll(not atomics.load(&self.length))
+            polled.stop_polling()
+            return
         policy.on_wait(&scheduler)
         if atomics.load(&self.length) or not cpus.has_spare(&scheduler.cpus, False):
             return
@@ -168,11 +174,16 @@ cdef class LoopWaker(Wakeable):
     cdef PyObject* waiting_task(self) noexcept:
         return <PyObject*>self.task if self.task is not None else NULL
 
-    cdef object suspend(self, bint is_brief):
+    cdef object suspend(self, bint is_brief, BaseQueue polled):
         """What the awaiting coroutine yields to its asyncio task."""
         self._asyncio_future_blocking = True
         if is_brief:
             self.queue.request_spin()
+        if polled is not None and polled is not self.queue.polled:
+            if self.queue.wants_spin and self.queue.polled is None:
+                self.queue.polled = polled
+            else:
+                polled.stop_polling()
         return self
 
     cdef int deliver(self) except -1:

@@ -35,7 +35,8 @@ cdef tuple prompt_iterators = tuple([type(iter(each)) for each in ([], (), range
 cdef class ItemError:
     """Stands in for the result of an item that raised."""
 
-    cdef object error
+    cdef readonly object error
+    cdef bint ends_map
 
 
 @cython.final
@@ -49,6 +50,7 @@ cdef class Chunk:
     cdef set tasks            # that work on it
     cdef PyObject** results   # each owned, NULL until it comes, and then set once by CAS
     cdef word* sizes          # of each, in bytes, written before it
+    cdef char* is_sent        # of each, on a remote queue, where the cursor goes back for items that are given back
     cdef word offset          # of its first item in the map
     cdef word size            # the items that have been published
     cdef word wanted          # stored before the slot is read; a worker stores the slot and then reads this
@@ -62,8 +64,9 @@ cdef class Chunk:
 
     def __cinit__(self, MapJob job not None, Py_ssize_t capacity):
         self.job, self.items, self.tasks = job, [None] * capacity, set()
-        self.results = <PyObject**>allocate((capacity + 1) * (sizeof(PyObject*) + sizeof(word)))
+        self.results = <PyObject**>allocate((capacity + 1) * (sizeof(PyObject*) + sizeof(word) + 1))
         self.sizes = <word*>(self.results + capacity + 1)
+        self.is_sent = <char*>(self.sizes + capacity + 1)
         self.variables = private_copy(current_variables(thread_local()))
         self.offset, self.wanted = job.items_read, NOBODY
 
@@ -108,17 +111,20 @@ cdef class Chunk:
         finally:
             self.publish(before + done)
 
-    def cancel(self):
+    def cancel(self, bint force):
         atomics.store(&self.cancelled, True)
         self.claim_all()
         for task in self.tasks.copy():
-            cancel_task(task, state.CANCEL)
+            if force:
+                force_task(task, state.CANCEL)
+            else:
+                cancel_task(task, state.CANCEL)
         self.tasks.clear()
 
     def take(self, list values not None, Py_ssize_t count):
         """Move the results that have come to values, from count on, and return the new count.
 
-        It stops at a failure, and raises it if there are no values before it. It takes only a part of what memory
+        It stops at a failure that ends the map, and raises it if there are no values before it. It takes only a part of what memory
         allows, so that workers can go on while the consumer works through that.
         """
         cdef PyObject* result
@@ -130,7 +136,7 @@ cdef class Chunk:
             if <size_t>result > TAKEN:
                 if count >= PyList_GET_SIZE(values) or self.job.bytes_taken > tuning.MAX_RESULT_BYTES // 4:
                     break
-                if type(<object>result) is ItemError:
+                if type(<object>result) is ItemError and (<ItemError>result).ends_map:
                     if count:
                         break
                     self.first = first
@@ -167,10 +173,39 @@ cdef class Chunk:
     def unclaimed(self):
         return atomics.load(&self.size) - atomics.load(&self.cursor)
 
-    def claim_rest(self):
-        """The range of the items that nobody has claimed. Those that come later get another runner."""
+    @property
+    def context(self):
+        return as_context(<PyObject*>self.variables)
+
+    def claim_unsent(self, Py_ssize_t most):
+        """The indices of some items to send. With none, call withdraw."""
+        cdef list indices = []
+        while len(indices) < most and (index := self.claim_to_send()) >= 0:
+            indices.append(index)
+        return indices
+
+    cdef inline word claim_to_send(self) noexcept:
+        """Like give_back, it is for one thread at a time."""
+        cdef word index = self.claim()
+        while index >= 0 and self.is_sent[index]:
+            index = self.claim()
+        if index >= 0:
+            self.is_sent[index] = True
+        return index
+
+    cpdef void give_back(self, Py_ssize_t index) noexcept:
+        """An item that was sent has not run. Call resume or withdraw afterwards."""
+        self.is_sent[index] = False
+        if index < atomics.load(&self.cursor):
+            atomics.store(&self.cursor, index)
+
+    def resume(self):
+        self.offer()
+
+    cpdef withdraw(self):
+        """A runner sends no more items. Those that come later get another."""
         atomics.store(&self.is_offered, False)
-        return self.claim_all()
+        self.offer()
 
     def adopt(self, Task task not None):
         """Have a task cancelled with the chunk."""
@@ -178,20 +213,22 @@ cdef class Chunk:
         if atomics.load(&self.cancelled):
             cancel_task(task, state.CANCEL)
 
-    def deliver(self, Py_ssize_t start, list values not None):
-        """It empties values."""
-        for index in range(len(values)):
-            self.put(self.checked(start + index), exchange_item(values, index, new_reference(None)), NULL)
+    def deliver(self, Py_ssize_t index, value, Py_ssize_t size=0):
+        """It takes at least size bytes."""
+        self.put(self.checked(index), new_reference(value), NULL, size)
 
-    def fail(self, Py_ssize_t index, error):
+    def fail(self, Py_ssize_t index, error, bint ends_map=False):
         cdef ItemError failed = ItemError.__new__(ItemError)
         failed.error = TaskCancelled("the map was cancelled") if isinstance(error, CancelledError) else raisable(error)
+        failed.ends_map = ends_map or not self.job.goes_on
         self.put(self.checked(index), new_reference(failed), NULL)
 
     def fail_rest(self, error):
         """No runner will come for the items that are left, and the consumer must hear of that."""
-        if rest := self.claim_rest():
-            self.fail(rest.start, error)
+        atomics.store(&self.is_offered, False)
+        for index in self.claim_all():
+            if not self.is_sent[<word>index]:
+                return self.fail(index, error, True)
 
     # For runners
 
@@ -232,7 +269,7 @@ cdef class Chunk:
         try:
             if self.job.submit is not None:
                 self.job.submit(self)
-            elif self.job.queue.run_queue != NULL:
+            elif self.job.queue.run_queue != NULL and not self.job.time_limit:
                 spawn_runner(self)
             else:
                 self.spawn_each()
@@ -243,7 +280,7 @@ cdef class Chunk:
         return 0
 
     cdef int spawn_each(self) except -1:
-        as_context(<PyObject*>self.variables).run(self._spawn_each)
+        self.context.run(self._spawn_each)
         return 0
 
     def _spawn_each(self):
@@ -254,9 +291,9 @@ cdef class Chunk:
     cdef int spawn_item(self, index, work, tuple args) except -1:
         """Give an item a task of its own."""
         try:
-            task = spawn_call(self.job.queue, work, args, False, OVER_CAPACITY)
+            task = spawn_call(self.job.queue, work, args, self.job.is_high, OVER_CAPACITY, self.job.time_limit)
         except Exception as error:
-            self.fail(index, error)
+            self.fail(index, error, True)
         else:
             atomics.add(&self.job.item_tasks, 1)
             self.adopt(task)
@@ -273,13 +310,13 @@ cdef class Chunk:
         if atomics.add(&self.job.item_tasks, -1) == tuning.MAX_ITEM_TASKS * 3 // 4:
             self.job.resume()
 
-    cdef inline void put(self, Py_ssize_t index, PyObject* result, int64_t* since) noexcept:
+    cdef inline void put(self, Py_ssize_t index, PyObject* result, int64_t* since, word least=0) noexcept:
         """Steals result."""
-        self.note_size(index, result, since)
+        self.note_size(index, result, since, least)
         self.fill(index, result)
 
-    cdef inline void note_size(self, Py_ssize_t index, PyObject* result, int64_t* since) noexcept:
-        cdef word size = size_of_result(result, since) if self.job.max_bytes else 0
+    cdef inline void note_size(self, Py_ssize_t index, PyObject* result, int64_t* since, word least=0) noexcept:
+        cdef word size = max(size_of_result(result, since), least) if self.job.max_bytes else 0
         if size >= tuning.MIN_COUNTED_BYTES:
             self.sizes[index] = size
             atomics.add(&self.job.bytes_held, size)

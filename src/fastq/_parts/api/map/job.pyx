@@ -17,7 +17,12 @@ cdef class MapJob:
     cdef readonly object chunks  # that have items which the consumer has not taken, oldest first
     cdef RuntimeQueue queue
     cdef object submit         # for a remote queue: called with a chunk, and spawns a runner for it
+    cdef readonly bint is_high
     cdef bint ordered
+    cdef bint goes_on          # after an item has failed
+    cdef readonly word time_limit       # of each item, or 0
+    cdef word first_spawn      # for a process queue: its count of spawns when the map began,
+    cdef object snapshot       # and the function as it was then
     cdef word max_bytes
     cdef word items_read       # the consumer's
     cdef word bytes_taken      # the consumer's: of the results that it has taken since it last released any
@@ -27,9 +32,13 @@ cdef class MapJob:
     cdef word large_results    # that count towards bytes_held, and have not been taken
     cdef word bytes_held       # by the results that the consumer has not finished with
 
-    def __cinit__(self, fn, bint star, RuntimeQueue queue not None, submit, bint ordered, bint bounds_memory):
+    def __cinit__(
+        self, fn, bint star, RuntimeQueue queue not None, submit, *, bint is_high, bint ordered, bint bounds_memory,
+        bint goes_on, time_limit,
+    ):
+        self.goes_on, self.time_limit = goes_on, 0 if time_limit is None else checked_limit(time_limit)
         self.fn, self.star, self.queue, self.submit, self.ready = fn, star, queue, submit, Event()
-        self.chunks, self.ordered = Deque(), ordered
+        self.chunks, self.is_high, self.ordered = Deque(), is_high, ordered
         self.max_bytes = tuning.MAX_RESULT_BYTES if bounds_memory else 0
 
     def release_taken(self):
@@ -38,6 +47,12 @@ cdef class MapJob:
         self.bytes_taken = 0
         self.resume()
         return self.max_bytes and held > self.max_bytes
+
+    def poll(self):
+        """The consumer is about to wait, so it collects what it can itself."""
+        if self.queue.is_polled:
+            self.queue.poll(False)
+            self.queue.stop_polling()
 
     cdef int resume(self) except -1:
         """Give the chunks runners again, if theirs have left because the map was held back."""

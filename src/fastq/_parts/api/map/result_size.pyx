@@ -108,3 +108,7 @@ cdef inline word size_of_result(PyObject* result, int64_t* since) noexcept:
         walk.size += (now - since[0]) * tuning.BYTES_A_NANOSECOND
         since[0] = now
     return walk.size
+
+
+def result_size(value):
+    return size_of_result(<PyObject*>value, NULL)

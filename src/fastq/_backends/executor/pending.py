@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from _fastq_worker.batch import Group, Limits
 from fastq import _core
-from fastq._backends.wire import CallGroup, Outcome
 from fastq._core import Backend, Chunk, Task
-from fastq._errors import TaskCancelled
+
+ALONE = object()  # the kind of a call with a time limit, which counts from when it is sent
 
 
 def kind_of(work: Any) -> Hashable:
@@ -39,6 +41,8 @@ class BatchSizes:
 
     def note_calls(self, kind: Hashable, calls: int, seconds: float) -> None:
         """A size falls at once, but grows only by the number of calls that were seen to be short."""
+        if kind is ALONE:
+            return
         budget = min(max(_core.BATCH_TIME / 1e9, _core.BATCH_OVERHEADS * self._overhead), _core.MAX_BATCH_TIME / 1e9)
         fit = int(budget * calls / max(seconds, 1e-9))
         size = max(1, min(fit, self._sizes.pop(kind, 1) + calls))
@@ -52,31 +56,26 @@ class PendingChunk:
 
     def __init__(self, chunk: Chunk) -> None:
         self.chunk = chunk
-        self.unsent = range(0)  # until its task is claimed, the chunk keeps the items
         self.slices_out = 0
-        self.claimed = False
+        self.is_claimed = False
+        self.is_sending = True
 
     def __call__(self) -> None:
         """Never called: a task's work has to be callable."""
 
-    def calls(self) -> int:
-        return len(self.unsent) if self.claimed else self.chunk.unclaimed
-
-    def cancel_rest(self, task: Task[Any]) -> None:
-        if not self.claimed:
-            self.chunk.fail_rest(TaskCancelled("the map was cancelled"))
-        elif self.unsent:
-            self.chunk.fail(self.unsent.start, TaskCancelled("the map was cancelled"))
+    def on_done(self, task: Task[Any]) -> None:
+        if self.is_sending:  # so it has been cancelled
+            self.chunk.fail_rest(asyncio.CancelledError())
 
 
 class Assignment(NamedTuple):
-    """A call group in a batch, and whom its outcome is for: a task for each call, or else a slice of a chunk."""
+    """A group in a batch, and whom its outcomes are for: a task for each call, or else some items of a chunk."""
 
     kind: Hashable
-    calls: CallGroup
+    calls: Group
     tasks: list[Task[Any]]
     pending: PendingChunk | None = None
-    start: int = 0
+    indices: Sequence[int] = ()
 
 
 class PendingQueue:
@@ -94,7 +93,7 @@ class PendingQueue:
         if type(work) is PendingChunk:
             self._entries.append((task, kind_of(work.chunk.job.fn), work))
         else:
-            self._entries.append((task, kind_of(work), None))
+            self._entries.append((task, ALONE if self._backend.has_time_limit(task) else kind_of(work), None))
 
     def next_size(self) -> int:
         """How many calls like the next one fill a batch."""
@@ -104,11 +103,12 @@ class PendingQueue:
         """About how many calls wait. A map has only a few chunks at a time, so looking at the front is enough."""
         count = len(self._entries)
         chunks = [self._entries[index][2] for index in range(min(count, 8))]
-        return count + sum(max(0, pending.calls() - 1) for pending in chunks if pending is not None)
+        return count + sum(max(0, pending.chunk.unclaimed - 1) for pending in chunks if pending is not None)
 
     def take(self, most: int) -> list[Assignment]:
         """Claim the contents of one batch. Empty if the tasks at the front had been cancelled."""
         entries, claim, size_of = self._entries, self._backend.claim, self._sizes.of
+        settings_of = self._backend.decimal_settings
         assignments: list[Assignment] = []
         room = 1 + 1e-9  # the share of the batch that is left; rounding must not cost a batch its last call
         most = min(most, _core.MAX_BATCH_CALLS)
@@ -128,9 +128,9 @@ class PendingQueue:
                 entries.popleft()
                 if (claimed := claim(task)) is None:
                     continue
-                if claimed[0] is not fn:
+                if claimed[0] is not fn or (settings_of(task) != assignments[-1].calls.settings):
                     fn = claimed[0]
-                    assignments.append(Assignment(kind, CallGroup(fn, [], star=True), []))
+                    assignments.append(Assignment(kind, Group(fn, [], True, settings_of(task), None), []))
                 assignments[-1].calls.items.append(claimed[1])
                 assignments[-1].tasks.append(task)
                 calls = 1
@@ -139,51 +139,51 @@ class PendingQueue:
         return assignments
 
     def _take_slice(self, task: Task[Any], kind: Hashable, pending: PendingChunk, most: int) -> Assignment | None:
-        if not pending.claimed and self._backend.claim(task) is not None:
-            pending.unsent, pending.claimed = pending.chunk.claim_rest(), True
-        if not pending.unsent or self._backend.is_cancel_requested(task):
-            self._drop_next()
-            return None
-        sent, chunk = pending.unsent[:most], pending.chunk
-        pending.unsent = pending.unsent[most:]
-        pending.slices_out += 1
-        if not pending.unsent:
-            self._entries.popleft()
-        calls = CallGroup(chunk.job.fn, chunk.items[sent.start : sent.stop], chunk.job.star)
-        return Assignment(kind, calls, [task], pending, sent.start)
+        pending.is_claimed = pending.is_claimed or self._backend.claim(task) is not None
+        chunk, is_live = pending.chunk, pending.is_claimed and not self._backend.is_cancel_requested(task)
+        indices = chunk.claim_unsent(most) if is_live else []
+        pending.slices_out += bool(indices)
+        assignment = None
+        if indices:
+            limits = Limits(_core.MAX_BATCH_TIME / 1e9, _core.MAX_BATCH_BYTES)
+            items, settings = [chunk.items[index] for index in indices], self._backend.decimal_settings(task)
+            calls = Group(chunk.job.fn, items, chunk.job.star, settings, limits)
+            assignment = Assignment(kind, calls, [task], pending, indices)
+        if not indices or not chunk.unclaimed:
+            self._drop_next(is_cancelled=not is_live)
+        return assignment
 
-    def _drop_next(self) -> None:
+    def _drop_next(self, is_cancelled: bool) -> None:
         task, _, pending = self._entries.popleft()
-        if pending is None or not pending.claimed:
+        if is_cancelled:
             task.cancel()
-        else:
-            pending.cancel_rest(task)
-            pending.unsent = range(0)
+        if pending is not None and pending.is_claimed:
+            pending.is_sending = False
+            pending.chunk.fail_rest(asyncio.CancelledError()) if is_cancelled else pending.chunk.withdraw()
             if not pending.slices_out:
-                self._backend.reject(task, asyncio.CancelledError())
+                self._backend.resolve(task, None)
 
     def cancel_all(self) -> None:
         while self._entries:
-            self._drop_next()
+            self._drop_next(is_cancelled=True)
 
 
-def deliver(backend: Backend, assignment: Assignment, outcome: Outcome) -> None:
-    """Pass on a call group's outcome, and empty it: a traceback, or an executor's idle thread, may keep it alive."""
-    values, errors = outcome.values, outcome.errors
+def deliver(backend: Backend, assignment: Assignment, outcomes: Iterable[tuple[Any, BaseException | None]]) -> None:
+    """Pass on the values and errors of a group's first calls. Only a map's items can be left without."""
     if (pending := assignment.pending) is None:
-        for index, task in enumerate(assignment.tasks):
-            if index in errors:
-                backend.reject(task, errors[index])
-            else:
-                backend.resolve(task, values[index])
-    else:
-        good = min(errors, default=len(values))
-        del values[good:]
-        pending.chunk.deliver(assignment.start, values)
-        if errors:
-            pending.chunk.fail(assignment.start + good, errors[good])
-        pending.slices_out -= 1
-        if not pending.slices_out and not pending.unsent:
+        for task, (value, error) in zip(assignment.tasks, outcomes, strict=False):
+            if not task.done():  # it may have run past its time limit
+                backend.resolve(task, value) if error is None else backend.reject(task, error)
+        return
+    for index, outcome in zip_longest(assignment.indices, outcomes):
+        if outcome is None:
+            pending.chunk.give_back(index)
+        elif outcome[1] is None:
+            pending.chunk.deliver(index, outcome[0])
+        else:
+            pending.chunk.fail(index, outcome[1])
+    pending.slices_out -= 1
+    if not pending.is_sending:
+        pending.chunk.resume()
+        if not pending.slices_out:
             backend.resolve(assignment.tasks[0], None)
-    values.clear()
-    errors.clear()

@@ -1,0 +1,221 @@
+# cython: language_level=3, freethreading_compatible=True, binding=False, auto_pickle=False, autotestdict=False
+# cython: boundscheck=False, wraparound=False, cdivision=True, annotation_typing=False, infer_types=True
+"""A worker process's loop: claim a call, run it, and publish its result. main.py has the rest."""
+
+from cpython.object cimport PyObject
+
+cimport fastq._parts.ipc.plain as plain
+cimport fastq._parts.ipc.rings as rings
+cimport fastq._parts.platform.atomics as atomics
+cimport fastq._parts.platform.capi as capi
+cimport fastq._parts.platform.os as os
+cimport fastq._parts.tuning as tuning
+from fastq._parts.platform.atomics cimport word
+
+from _contextvars import copy_context
+from _thread import RLock
+from os import _exit, ftruncate
+
+from _fastq_worker import store
+
+
+def die_with_parent():
+    """End this process when the thread that started it ends, even in the middle of a call that holds the GIL."""
+    os.die_with_parent()
+
+
+cdef class WorkerCore:
+    cdef rings.Rings shared
+    cdef rings.Worker worker
+    cdef object memory
+    cdef word slot            # of the call that it has claimed, or NO_SLOT
+    cdef bint is_in_call      # the call's own code is running, and has not had a CancelledError
+    cdef public bint is_forked
+    cdef word environment     # the newest that it has followed
+    cdef word snapshot        # of the last call,
+    cdef object cell          # and what holds that one's function
+    cdef object context
+    # Any thread may log, so these are under the lock.
+    cdef object lock
+    cdef int file
+    cdef word file_end
+    cdef word bytes_written
+    cdef word known_head
+
+    def __init__(self, memory, word index, int file):
+        cdef unsigned char[::1] view = memory
+        self.memory, self.file, self.lock, self.slot = view, file, RLock(), rings.NO_SLOT
+        rings.attach(&self.shared, &view[0])
+        self.worker.rings, self.worker.index = &self.shared, index
+        self.known_head = atomics.load(&self.shared.mailboxes[index].head)
+
+    def follow(self, environment):
+        """Hook: take on the parent's environment."""
+        raise NotImplementedError
+
+    def load(self, snapshot):
+        """Hook: bring the program up to date, and return the cell that holds the function."""
+        raise NotImplementedError
+
+    def load_call(self, location):
+        """Hook: (function or None, args, keywords, decimal's settings) of a call that was pickled."""
+        raise NotImplementedError
+
+    def call(self, fn, args, keywords, settings):
+        """Hook: make a call that has more than positional arguments."""
+        raise NotImplementedError
+
+    def finish(self, value):
+        """Hook: the result of a call that returned an awaitable."""
+        raise NotImplementedError
+
+    def dump_outcome(self, value, error):
+        """Hook: pickle it. It does not raise."""
+        raise NotImplementedError
+
+    def cancellation(self):
+        """Hook: a CancelledError."""
+        raise NotImplementedError
+
+    def is_worn_out(self):
+        """Hook, called after each call if serve was told to: whether the process is to be replaced."""
+        raise NotImplementedError
+
+    def is_cancelled(self):
+        cdef word slot = self.slot
+        return slot != rings.NO_SLOT and not self.is_forked and atomics.load32(&self.shared.slots[slot].cancel) != 0
+
+    def on_interrupt(self, _number, _frame):
+        """A signal handler. The signal may have been meant for an earlier call."""
+        self.raise_if_forced()
+
+    cdef inline int raise_if_forced(self) except -1:
+        if self.is_in_call and atomics.load32(&self.shared.slots[self.slot].cancel) == rings.FORCED:
+            self.is_in_call = False
+            raise self.cancellation()
+        return 0
+
+    def send_log(self, data):
+        self.post(rings.LOG_EVENT, data, True)
+        self.recycle_file()
+
+    def send_failure(self, data):
+        self.post(rings.FAILED_EVENT, data, True)
+
+    def serve(self, word environment, bint wears_out):
+        """Run calls until the queue stops, or the process is to be replaced."""
+        cdef word index
+        self.environment, self.context = environment, copy_context()
+        self.post(rings.READY_EVENT, None, True)
+        while True:
+            index = rings.claim(&self.worker)
+            if index < 0:
+                with nogil:
+                    index = rings.wait_and_claim(&self.worker)
+            if index < 0:
+                return
+            self.slot = index
+            self.run(&self.shared.slots[index], wears_out)
+            self.slot = rings.NO_SLOT
+            self.recycle_file()
+            if wears_out and self.is_worn_out():
+                return
+
+    cdef int run(self, rings.Slot* slot, bint wears_out) except -1:
+        cdef plain.Writer writer
+        value = error = data = None
+        try:
+            value = self.perform(slot)
+        except BaseException as failure:
+            error = failure
+        if self.is_forked:  # the call has returned in a child of its own
+            _exit(error is not None)
+        slot.ended_at = os.now()
+        plain.begin(&writer, slot.payload)
+        if error is not None or not plain.write(&writer, value):
+            data = self.dump_outcome(value, error)
+        value = error = None
+        flush(b"stdout")
+        flush(b"stderr")
+        if not rings.end(&self.worker, self.slot):
+            _exit(1)
+        cdef bint is_last = not rings.has_calls(&self.worker)
+        if is_last and data is None and not wears_out:  # now, since the next call may follow the result at once
+            rings.set_status(&self.worker, rings.SEARCHING)
+        cdef bint is_urgent = is_last or slot.flags & rings.IS_HIGH
+        try:
+            return self.post(rings.VALUE_EVENT if data is None else rings.OUTCOME_EVENT, data, is_urgent)
+        except (OSError, MemoryError) as failure:
+            return self.post(rings.OUTCOME_EVENT, self.dump_outcome(None, failure), True)
+
+    cdef object perform(self, rings.Slot* slot):
+        fn = keywords = settings = None
+        if slot.environment > self.environment:
+            self.snapshot, self.cell = 0, None
+            self.follow(slot.environment)
+            self.environment = slot.environment
+        if slot.snapshot != self.snapshot:
+            self.cell = self.load(slot.snapshot)
+            self.snapshot = slot.snapshot
+        args = plain.value_in(slot.payload)
+        if slot.flags & rings.STORED:
+            fn, args, keywords, settings = self.load_call(args)
+        elif not slot.flags & rings.ARGUMENTS:
+            args, keywords, settings = args
+        if fn is None:
+            fn = self.cell.cell_contents
+        atomics.store_relaxed(&slot.started_at, os.now())
+        if slot.flags & rings.TELLS_START:
+            self.post(rings.STARTED_EVENT, None, True)
+        context = self.context.copy()
+        capi.PyContext_Enter(<PyObject*>context)
+        try:
+            self.is_in_call = True
+            self.raise_if_forced()
+            value = fn(*<tuple>args) if keywords is None and settings is None else self.call(fn, args, keywords, settings)
+            return self.finish(value) if capi.has_await(<PyObject*>value) else value
+        finally:
+            self.is_in_call = False
+            capi.PyContext_Exit(<PyObject*>context)
+
+    cdef int post(self, int kind, data, bint is_urgent) except -1:
+        cdef word size, offset
+        with self.lock:
+            offset = self.file_end
+            if data is not None:
+                size = store.write(self.file, offset, data)
+                self.file_end += size
+                self.bytes_written += size
+            while not rings.can_post(&self.worker, &self.known_head):
+                self.wait_for_parent(tuning.SPIN)
+            rings.post(&self.worker, kind, self.slot, offset, is_urgent)
+        return 0
+
+    cdef inline int recycle_file(self) except -1:
+        """Once the file has grown, wait until the parent has read it all. That bounds the results that wait there."""
+        cdef word* bytes_read = &self.shared.mailboxes[self.worker.index].bytes_read
+        cdef word since
+        if self.file_end < tuning.MAX_UNREAD_BYTES:
+            return 0
+        with self.lock:
+            since = os.now()
+            while atomics.load(bytes_read) < self.bytes_written:
+                self.wait_for_parent((os.now() - since) // 8)
+            if self.file_end > 2 * tuning.MAX_UNREAD_BYTES:
+                ftruncate(self.file, tuning.MAX_UNREAD_BYTES)
+            self.file_end = 0
+        return 0
+
+    cdef void wait_for_parent(self, word length) noexcept:
+        with nogil:
+            rings.notify(&self.worker, True)
+            os.sleep(min(max(length, tuning.SPIN), tuning.MAX_COLLECT_DELAY))
+
+
+cdef inline void flush(const char* name) noexcept:
+    cdef PyObject* stream = capi.PySys_GetObject(name)
+    try:
+        if stream != NULL:
+            (<object>stream).flush()
+    except Exception:
+        pass  # it is closed or None, and the call itself has not failed

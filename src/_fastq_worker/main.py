@@ -1,0 +1,81 @@
+"""A worker process, from its start to its end."""
+
+import marshal
+import mmap
+import os
+import sys
+from _collections_abc import Callable, Coroutine
+
+import _fastq_worker
+from _fastq_worker import _loop, calling, platform, store
+from _fastq_worker.environment import Follower
+from _fastq_worker.replica import Replica
+
+
+class Worker(_loop.WorkerCore):
+    def __init__(self, index: int, rings: int, inputs: int, outputs: int, max_tasks: int, max_memory: int) -> None:
+        super().__init__(mmap.mmap(rings, 0), index, outputs)
+        self.inputs = inputs
+        self.calls_left, self.max_memory = max_tasks or float("inf"), max_memory
+        self.replica = Replica(self.read, script=vars(sys.modules["__main__"]))
+        self.follower = Follower(lambda record: self.send_log(self.replica.dump_record(record)))
+        self.cells: dict[int, object] = {}  # of the snapshots that it has loaded
+
+    def read(self, location: int) -> bytes:
+        return store.read_extent(self.inputs, location)
+
+    def follow(self, environment: int) -> None:
+        state, live_tokens, next_token = marshal.loads(self.read(environment))
+        self.follower.follow(state)
+        self.cells.clear()
+        self.replica.forget(live_tokens, next_token)
+
+    def load(self, snapshot: int) -> object:
+        if snapshot and snapshot not in self.cells:
+            self.cells[snapshot] = self.replica.load(self.read(snapshot))
+        return self.cells.get(snapshot)
+
+    def load_call(self, location: int) -> object:
+        return self.replica.loads(self.read(location), "the arguments")
+
+    call = staticmethod(calling.call)
+
+    def finish(self, value: object) -> object:
+        return calling.run(value) if isinstance(value, Coroutine) else value
+
+    def dump_outcome(self, value: object, error: BaseException | None) -> bytes:
+        return self.replica.dump_outcome(value, error)
+
+    def cancellation(self) -> BaseException:
+        from asyncio import CancelledError
+
+        return CancelledError()
+
+    def is_worn_out(self) -> bool:
+        self.calls_left -= 1
+        return not self.calls_left or (self.max_memory > 0 and platform.resident_bytes() > self.max_memory)
+
+    def initialize(self, snapshot: int) -> None:
+        initializer: Callable[[], object] = self.replica.load(self.read(snapshot), is_initializer=True).cell_contents
+        initializer()
+
+
+def main() -> None:
+    parent, index, rings, inputs, outputs, environment, initializer, nice, max_tasks, max_memory = map(int, sys.argv[1:])
+    _loop.die_with_parent()
+    if os.getppid() != parent:  # it has ended already
+        return
+    for file in rings, inputs, outputs:
+        os.set_inheritable(file, False)
+    worker = Worker(index, rings, inputs, outputs, max_tasks, max_memory)
+    platform.take_signals(worker.on_interrupt, lambda: setattr(worker, "is_forked", True))
+    _fastq_worker.is_cancelled = worker.is_cancelled
+    try:
+        os.nice(nice)
+        worker.follow(environment)
+        if initializer:
+            worker.initialize(initializer)
+    except BaseException as error:
+        worker.send_failure(worker.dump_outcome(None, error))
+    else:
+        worker.serve(environment, bool(max_tasks or max_memory))

@@ -1,0 +1,80 @@
+"""The pickler for both directions. It is slow to import, so neither side does that until it has an object to send."""
+
+import functools
+import io
+import marshal
+import random
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+from _fastq_worker import errors, skeletons
+
+CachedFunction = type(functools.cache(int))
+DEFINED = types.FunctionType, type, CachedFunction, types.ModuleType  # with bare objects, these can go by token
+
+REDUCERS: dict[type, Callable[[Any], Any]] = {
+    types.CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),  # cloudpickle's own drops the file's name
+    random.SystemRandom: lambda _: (random.SystemRandom, ()),
+    weakref.WeakKeyDictionary: lambda mapping: (weakref.WeakKeyDictionary, (dict(mapping),)),
+    weakref.WeakValueDictionary: lambda mapping: (weakref.WeakValueDictionary, (dict(mapping),)),
+    functools.cached_property: lambda each: (functools.cached_property, (each.func,), {"attrname": each.attrname}),
+}
+
+
+def module_of_generator(value: object) -> tuple[str, str] | None:
+    """Where it is, if it is the generator behind a module's own functions. Each process has its own of those."""
+    for module, name in ("random", "_inst"), ("numpy.random.mtrand", "_rand"):
+        if getattr(sys.modules.get(module), name, None) is value:
+            return module, name
+    return None
+
+
+class Reduced:
+    """Pickles as a call."""
+
+    def __init__(self, make: Callable[..., Any], *args: Any) -> None:
+        self.make, self.args = make, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.make, self.args
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """token_of gives the token of a function, class or the like that the other side knows by one, and else None."""
+
+    def __init__(self, token_of: Callable[[Any], int | None]) -> None:
+        self.buffer, self.token_of = io.BytesIO(), token_of
+        super().__init__(self.buffer, protocol=5)
+
+    def dumps(self, value: object) -> bytes:
+        """Call once."""
+        self.dump(value)
+        self.clear_memo()
+        return self.buffer.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is object or issubclass(kind, DEFINED):
+            token = self.token_of(value)
+            return super().reducer_override(value) if token is None else (skeletons.definition, (token,))
+        if issubclass(kind, BaseException):
+            return errors.reduce(value, self.portable)
+        if kind.__name__ in ("Random", "RandomState") and (place := module_of_generator(value)):
+            return getattr, (Reduced(skeletons.module, place[0]), place[1])
+        return REDUCERS[kind](value) if kind in REDUCERS else NotImplemented
+
+    def portable(self, value: object) -> object:
+        """For a part of an exception or a log record, which is better sent without that part than not at all."""
+        if not isinstance(value, str | int | float | BaseException | None):
+            try:
+                trial = Pickler(self.token_of)
+                trial.portable = lambda each: each  # type: ignore[assignment,method-assign]
+                trial.dumps(value)
+            except Exception:
+                return repr(value)
+        return value

@@ -1,0 +1,188 @@
+"""A worker's lasting copy of the parent's program.
+
+A *definition* is a function, class, cell or namespace that a token names. Its *skeleton* makes it empty. A *binding* is
+one name in it. A *piece* holds the values of some bindings, and has a version. A *manifest* lists the definitions and
+pieces that one function needs. A piece replaces only what an older one set, so what calls did to the rest stays.
+"""
+
+from __future__ import annotations
+
+import marshal
+import sys
+
+from _fastq_worker import unpickling
+from _fastq_worker.errors import noted
+from _fastq_worker.generators import reseed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    # Its skeleton; its name, if it is the script's; the definitions that it needs; and the versions of its pieces.
+    Entry = tuple[bytes, str | None, list[int], list[int]]
+    # Its bindings, each with whether it is bound; its pickle or where that is; whether that is of an error instead;
+    # whether loading it can run the program's code; and the definitions that it needs.
+    Piece = tuple[list[tuple[int, str, bool]], bytes | int, bool, bool, list[int]]
+
+# Not real attributes: the classes that are registered with an abstract one, the state of an enum's members, and the
+# modules that a function counts on having been imported.
+REGISTRY, MEMBERS, IMPORTS = "<registry>", "<members>", "<imports>"
+
+
+class Replica:
+    def __init__(self, read: Callable[[int], bytes] | None, script: dict[str, Any], adopts: bool = False) -> None:
+        """With `adopts`, this process has run the script itself, and its own functions and classes are used."""
+        self.read, self.script, self.adopts = read, script, adopts
+        self.objects: dict[int, Any] = {}
+        self.tokens: dict[int, int] = {}  # by id
+        self.versions: dict[int, dict[str, int]] = {}  # of each definition's bindings
+        self.entries: dict[int, Entry] = {}  # of the manifest that is being loaded
+        self.stand_ins: dict[str, Callable[..., Any]] = {"definition": self.definition, "script": self.open_script}
+
+    def loads(self, data: bytes, what: str) -> Any:
+        return unpickling.loads(data, self.stand_ins, what)
+
+    def open_script(self, names: dict[str, Any]) -> dict[str, Any]:
+        self.script.update(names)
+        return self.script
+
+    def definition(self, token: int) -> Any:
+        if token not in self.objects:
+            self.remember(token, self.loads(self.entries[token][0], "the function"))
+        return self.objects[token]
+
+    def remember(self, token: int, value: object) -> None:
+        self.objects[token], self.tokens[id(value)] = value, token
+
+    def forget(self, live: list[int], next_token: int) -> None:
+        for token in self.objects.keys() - set(live):
+            if token < next_token:
+                self.tokens.pop(id(self.objects.pop(token)), None)
+                self.versions.pop(token, None)
+
+    def load(self, manifest: bytes, is_initializer: bool = False) -> Any:
+        """Returns its first root."""
+        roots, self.entries, pieces = marshal.loads(manifest)
+        try:
+            tokens, versions = self.in_order(roots, pieces)
+            for version in sorted(versions, key=lambda version: pieces[version][3]):  # first those that run no code
+                self.apply(version, pieces[version], is_initializer)
+            for token in tokens:
+                self.definition(token)
+            return self.objects[roots[0]]
+        finally:
+            self.entries = {}
+
+    def in_order(self, roots: list[int], pieces: dict[int, Piece]) -> tuple[list[int], list[int]]:
+        """The tokens and versions that the roots need. Where there is no cycle, a piece comes after all that it needs."""
+        seen: set[int] = set()  # pieces by their negative versions, here and on the stack
+        tokens, versions = [], []
+        stack = [(root, False) for root in reversed(roots)]
+        while stack:
+            node, is_ready = stack.pop()
+            if is_ready:
+                versions.append(-node)
+            elif node not in seen:
+                seen.add(node)
+                if node < 0:
+                    stack += [(node, True), *((token, False) for token in pieces[-node][4])]
+                elif not self.adopt(node):
+                    tokens.append(node)
+                    _, _, needs, own = self.entries[node]
+                    stack += [(-version, False) for version in own] + [(token, False) for token in needs]
+        return tokens, versions
+
+    def adopt(self, token: int) -> bool:
+        name = self.entries[token][1]
+        own: Any = sys.modules["__main__"]
+        for part in name.split(".") if self.adopts and name else [""]:
+            own = getattr(own, part, None)
+        if own is not None:
+            self.remember(token, own)
+        return own is not None
+
+    def apply(self, version: int, piece: Piece, is_initializer: bool) -> None:
+        bindings, data, is_error, _, _ = piece
+        stale = [(token, name) for token, name, _ in bindings if self.versions.get(token, {}).get(name, 0) < version]
+        if not stale:
+            return
+        what = ", ".join(sorted({repr(name) for _, name, _ in bindings if name.isidentifier()} - {"'cell_contents'"}))
+        values = self.loads(self.read(data) if isinstance(data, int) and self.read else data, what or "the function")
+        if is_error:
+            if not all(self.can_do_without(token, name, is_initializer) for token, name in stale):
+                raise noted(values, f"pickling {what or 'the function'}")
+            return
+        for (token, name, is_bound), value in zip(bindings, values, strict=True):
+            known = self.versions.setdefault(token, {})
+            if known.get(name, 0) < version:
+                if is_bound:
+                    bind(self.definition(token), name, value)
+                elif name in known:
+                    unbind(self.definition(token), name)
+                known[name] = version
+
+    def can_do_without(self, token: int, name: str, is_initializer: bool) -> bool:
+        """A value that cannot be pickled, such as a connection, is not missed if the initializer makes one here."""
+        owner = self.definition(token)
+        if name in self.versions.get(token, ()) or name.startswith("__annot"):
+            return name.startswith("__annot")
+        if isinstance(owner, dict):
+            return is_initializer or name in owner
+        return isinstance(owner, type) and name in vars(owner)
+
+    def dump_outcome(self, value: object, error: BaseException | None) -> bytes:
+        from _fastq_worker.pickling import Pickler
+
+        def token_of(each: object) -> int | None:
+            return self.tokens.get(id(each))
+
+        if error is None:
+            try:
+                return Pickler(token_of).dumps(value)
+            except BaseException as failure:
+                error = noted(failure, "pickling the result")
+        header = unpickling.error_header(describe(error))
+        try:
+            return header + Pickler(token_of).dumps(error)
+        except BaseException as failure:
+            from pickle import PicklingError
+
+            stand_in = PicklingError(f"cannot pickle the task's exception, {describe(error)}: {describe(failure)}")
+            return header + Pickler(token_of).dumps(stand_in.with_traceback(error.__traceback__))
+
+    def dump_record(self, record: dict[str, Any]) -> bytes:
+        from _fastq_worker.pickling import Pickler
+
+        pickler = Pickler(lambda each: self.tokens.get(id(each)))
+        return pickler.dumps({key: pickler.portable(value) for key, value in record.items()})
+
+
+def describe(error: BaseException) -> str:
+    try:
+        return f"{type(error).__qualname__}: {error}"
+    except Exception:
+        return type(error).__qualname__
+
+
+def bind(owner: Any, name: str, value: Any) -> None:
+    defaults = value if name == "__defaults__" else value.values() if name == "__kwdefaults__" else [value]
+    for each in defaults:
+        reseed(each)
+    if name == REGISTRY:
+        for subclass in value:
+            owner.register(subclass)
+    elif name == MEMBERS:
+        for member, state in value.items():
+            vars(owner[member]).update(state)
+    elif isinstance(owner, dict):
+        owner[name] = value
+    elif name != IMPORTS:
+        (type.__setattr__ if isinstance(owner, type) else setattr)(owner, name, value)
+
+
+def unbind(owner: Any, name: str) -> None:
+    if isinstance(owner, dict):
+        owner.pop(name, None)
+    elif name in ("cell_contents", "__defaults__", "__kwdefaults__") or name in vars(owner):
+        (type.__delattr__ if isinstance(owner, type) else delattr)(owner, name)

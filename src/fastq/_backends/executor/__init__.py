@@ -1,0 +1,1 @@
+"""ExecutorQueue: tasks wait here, HIGH first, and one thread sends them to the user's executor in batches."""

@@ -1,0 +1,203 @@
+"""The manager of a process queue: the thread that pickles, unpickles and tends the workers."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import marshal
+import mmap
+import os
+import time
+from contextlib import ExitStack, suppress
+from contextvars import Context
+from functools import cached_property
+from queue import Empty
+from typing import TYPE_CHECKING, Any
+
+from _fastq_worker import store
+from _fastq_worker.unpickling import load_outcome
+from fastq import _core
+from fastq._backends.process import environment
+from fastq._backends.process.extents import ExtentFile
+from fastq._backends.process.pool import Pool
+from fastq._backends.process.workers import WorkerProcess
+from fastq._backends.thread import BackendThread, keep_serving, stop_all
+from fastq._core import Deadline, Extent, ProgramSnapshot
+from fastq._errors import log_error
+from fastq._platform import usable_cpus
+from fastq._runtime.config import ProcessQueue
+from fastq._runtime.introspect import ProcessStats
+
+if TYPE_CHECKING:
+    from fastq._backends.process.snapshots import Snapshots
+
+SWEEP_INTERVAL = _core.SWEEP_INTERVAL / 1e9
+
+
+class ProcessBackend(_core.ProcessCore):
+    def __init__(self, runtime: _core.RuntimeCore, spec: ProcessQueue) -> None:
+        super().__init__(runtime, spec.name, spec.workers, reserve=spec.reserve, capacity=spec.capacity, block=spec.block)
+        self._spec = spec
+        self._thread = BackendThread(f"fastq-{spec.name}-manager", self._set_up, self._serve, self._request_stop)
+        self._pool = Pool(self, spec, self._launch)
+        self._stopping = False
+        self._sweep_at, self._sweep_interval, self._swept_spawns = 0.0, SWEEP_INTERVAL, 0
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, deadline: Deadline) -> None:
+        stop_all([self._thread], deadline)
+
+    def processes(self) -> list[tuple[ProcessStats, Any]]:
+        """Each worker, with the task that it is running or None."""
+        calls = {worker: (task, seconds) for worker, _, task, seconds, ended in self.claimed_calls() if not ended}
+        found = []
+        for index, worker in sorted(self._pool.workers.copy().items()):
+            task, seconds = calls.get(index, (None, 0.0))
+            if worker.pid:
+                found.append((ProcessStats(worker.name, worker.pid, task and _core.task_name(task), seconds), task))
+        return found
+
+    # The manager's life
+
+    def _set_up(self) -> None:
+        self.adopt_thread()
+        with ExitStack() as files:
+            self._rings_file = _core.memory_file()
+            files.callback(os.close, self._rings_file)
+            os.ftruncate(self._rings_file, self.memory_size())
+            self._file = ExtentFile()
+            files.callback(self._file.close)
+            self._threads = max(1, usable_cpus() // self.concurrency)
+            self.open(mmap.mmap(self._rings_file, 0))
+            self._files = files.pop_all()
+
+    def _request_stop(self) -> None:
+        self._stopping = True
+        self.wake()
+
+    def _serve(self) -> None:
+        with self._files:
+            keep_serving(self.name, self._turn, lambda: self._stopping)
+            self._dismiss()
+
+    def _turn(self) -> None:
+        self._bury()
+        retry_in = self._pool.grow()  # first, so that a worker starts while its first call is pickled
+        has_more = self.serve()
+        self._pool.enforce_limits()
+        waits = [each for each in (retry_in, self._sweep(), 0 if has_more else None) if each is not None]
+        self.wait(min(waits, default=None))
+
+    def _bury(self) -> None:
+        while not self._pool.ended.empty():
+            self._pool.bury(self._pool.ended.get())
+
+    def _sweep(self) -> float | None:
+        """Let go of what calls have finished with. Returns when to look again, which is less and less often if idle."""
+        now = time.monotonic()
+        if self.spawns != self._swept_spawns or self.demand()[0]:
+            self._swept_spawns, self._sweep_interval = self.spawns, SWEEP_INTERVAL
+            self._sweep_at = min(self._sweep_at or now + SWEEP_INTERVAL, now + SWEEP_INTERVAL)
+        if self._sweep_at and now >= self._sweep_at:
+            is_left = self._snapshots.sweep()
+            self._file.give_back()
+            self._sweep_interval *= 2
+            self._sweep_at = now + self._sweep_interval if is_left or self.demand()[0] else 0.0
+        return self._sweep_at - now if self._sweep_at else None
+
+    def _dismiss(self) -> None:
+        """Calls are left only if the runtime has abandoned them."""
+        self.dismiss_workers()
+        self.fail_waiting(asyncio.CancelledError)
+        busy = {worker for worker, *_ in self.claimed_calls()}
+        deadline = Deadline(_core.EXIT_GRACE / 1e9)
+        while self._pool.workers:
+            for index, worker in self._pool.workers.items():
+                if index in busy or not worker.is_ready or deadline.remaining() == 0:
+                    worker.is_ready = True  # it has not failed to start
+                    worker.kill()
+            with suppress(Empty):
+                self._pool.bury(self._pool.ended.get(timeout=_core.SHUTDOWN_RECHECK / 1e9))
+            self.serve()  # a worker may log as it ends
+        self.close()
+
+    def _launch(self, index: int) -> WorkerProcess:
+        spec, spawn = self._spec, self.spawns
+        worker = WorkerProcess(index, f"fastq-{spec.name}-{index}")
+
+        def on_end() -> None:
+            self._pool.ended.put(worker)
+            self.wake()
+
+        try:
+            initializer = None if spec.initializer is None else self._snapshots.of(spec.initializer, spawn)
+            worker.kept = start = self.environment(spawn), initializer
+        except Exception as error:
+            worker.failure = error
+            on_end()
+        else:
+            locations = [each.extent.location if each else 0 for each in start]
+            numbers = [*locations, spec.nice, spec.max_tasks or 0, spec.max_memory or 0]
+            worker.start([self._rings_file, self._file.file], numbers, environment.variables(self._threads), on_end)
+        return worker
+
+    # The core's hooks
+
+    @cached_property
+    def _snapshots(self) -> Snapshots:
+        from fastq._backends.process.snapshots import Snapshots
+
+        return Snapshots(self.snapshots, self._file, lambda: self.spawns)
+
+    def pack(
+        self, fn: Any, call: tuple[Any, ...], is_plain: bool, is_item: bool, spawn: int
+    ) -> tuple[ProgramSnapshot | None, Extent | None, int]:
+        return self._snapshots.pack(fn, call, is_plain, is_item, spawn)
+
+    def environment(self, spawn: int) -> ProgramSnapshot:
+        old, now = self.snapshots.get(None), self.spawns
+        if old is not None and (old.checked >= spawn or old.holds()):
+            old.checked = old.checked if old.checked >= spawn else now
+            return old
+        guards, definitions = _core.Guards(), vars(self).get("_snapshots") and self._snapshots.definitions
+        live = (list(definitions.by_token), definitions.next_token()) if definitions else ([], 0)
+        extent = self._file.add(marshal.dumps((environment.describe(self._threads, guards), *live)))
+        self.snapshots[None] = new = ProgramSnapshot(extent, None, [guards], True, now)
+        return new
+
+    def on_outcome(self, worker: int, offset: int) -> tuple[Any, BaseException | None, int]:
+        file = self._pool.workers[worker].file
+        size = store.size_at(file, offset)
+        try:
+            return *load_outcome(store.read(file, offset, size), self._snapshots.definitions.object_of), size
+        except MemoryError as error:
+            return None, error, size
+
+    def on_log(self, worker: int, offset: int, context: Context) -> int:
+        fields, error, size = self.on_outcome(worker, offset)
+        context.run(_handle_record, fields, error)
+        return size
+
+    def on_ready(self, worker: int) -> None:
+        self._pool.on_ready(worker)
+
+    def on_failure(self, worker: int, offset: int) -> None:
+        self._pool.workers[worker].failure = self.on_outcome(worker, offset)[1]
+
+    def track_of(self, worker: int) -> tuple[int, str]:
+        return self._pool.workers[worker].pid, self._pool.workers[worker].name
+
+
+def _handle_record(fields: dict[str, Any], failure: BaseException | None) -> None:
+    try:
+        if failure is not None:
+            raise failure
+        error = fields["exc_info"]
+        record = logging.makeLogRecord({**fields, "exc_info": error and (type(error), error, error.__traceback__)})
+        logger = logging.getLogger(record.name)
+        if logger.isEnabledFor(record.levelno):
+            logger.handle(record)
+    except BaseException as error:
+        log_error("a log record from a worker process could not be handled", error=error)

@@ -1,0 +1,91 @@
+"""Which worker processes a queue has: starting them as calls come, and replacing those that end."""
+
+import logging
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from fastq import _core
+from fastq._backends.process.workers import WorkerProcess
+from fastq._errors import log_error
+from fastq._runtime.config import ProcessQueue
+
+
+class Pool:
+    """For the manager. Workers from `spec.workers - spec.reserve` on serve only HIGH."""
+
+    def __init__(self, queue: _core.ProcessCore, spec: ProcessQueue, launch: Callable[[int], WorkerProcess]) -> None:
+        self.workers: dict[int, WorkerProcess] = {}
+        self.ended: SimpleQueue[WorkerProcess] = SimpleQueue()
+        self._queue, self._launch = queue, launch
+        ordinary = spec.workers - spec.reserve
+        self._places = range(ordinary), range(ordinary, spec.workers)
+        self._wanted = [0, 0]  # of each kind
+        self._killed_starts = 0  # in a row
+        self._retry_at = 0.0
+
+    def grow(self) -> float | None:
+        """Start a worker for each unfinished call, as far as there are places. Returns when to try again, in seconds."""
+        if len(self.workers) == self._queue.workers:
+            return None
+        if (pause := self._retry_at - time.monotonic()) > 0 and self._can_serve_low():
+            self._queue.wake_for_demand(None, None)
+            return pause
+        self._queue.wake_for_demand(0, 0)  # so that a call which comes meanwhile is not missed
+        for kind, (demand, places) in enumerate(zip(self._queue.demand(), self._places, strict=True)):
+            self._wanted[kind] = max(self._wanted[kind], min(demand, len(places)))
+            for index in places[: self._wanted[kind]]:
+                if index not in self.workers:
+                    self.workers[index] = self._launch(index)
+        self._queue.wake_for_demand(*(n if n < len(places) else None for n, places in self._kinds()))
+        return None
+
+    def _kinds(self) -> list[tuple[int, range]]:
+        return list(zip(self._wanted, self._places, strict=True))
+
+    def _can_serve_low(self) -> bool:
+        return any(index in self.workers for index in self._places[0])
+
+    def on_ready(self, index: int) -> None:
+        self.workers[index].is_ready, self.workers[index].kept = True, None
+        self._killed_starts = 0
+
+    def bury(self, worker: WorkerProcess) -> None:
+        """It has ended."""
+        self._queue.read_last_events(worker.index)
+        self._queue.vacate(worker.index, lambda task: self._died(worker, f"while it ran task {_core.task_name(task)!r}"))
+        del self.workers[worker.index]
+        worker.close()
+        if not worker.is_ready:
+            self._failed_to_start(worker)
+
+    def _failed_to_start(self, worker: WorkerProcess) -> None:
+        self._killed_starts += 1
+        if worker.failure is None and worker.exitcode < 0 and self._killed_starts < _core.START_ATTEMPTS:
+            return
+
+        def error() -> BaseException:
+            failed = self._died(worker, "as it started")
+            failed.__cause__ = worker.failure
+            return failed
+
+        self._wanted, self._retry_at = [0, 0], time.monotonic() + _core.START_RETRY / 1e9
+        if any(self.workers[index].is_ready for index in self._places[0] if index in self.workers):
+            log_error("queue %r goes on with fewer workers", self._queue.name, error=error(), level=logging.WARNING)
+        elif not self._can_serve_low():
+            self._queue.fail_waiting(error, only_low=bool(self.workers))
+
+    def _died(self, worker: WorkerProcess, when: str) -> BaseException:
+        from fastq._backends.process.died import WorkerDied, how
+
+        if worker.failure is not None:
+            return WorkerDied(f"a worker process of queue {self._queue.name!r} could not start: {worker.failure!r}")
+        message = f"worker process {worker.pid} of queue {self._queue.name!r} {how(worker.exitcode)} {when}"
+        return WorkerDied(message, worker.exitcode)
+
+    def enforce_limits(self) -> None:
+        interrupted, killed = self._queue.enforce_limits()
+        for index in interrupted:
+            self.workers[index].interrupt()
+        for index in killed:
+            self.workers[index].kill()

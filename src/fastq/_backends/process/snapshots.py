@@ -1,0 +1,112 @@
+"""The snapshots that a process queue keeps for further calls, and pickling a call's arguments."""
+
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from _fastq_worker.errors import noted
+from _fastq_worker.pickling import CachedFunction
+from fastq import _core
+from fastq._backends.process.extents import ExtentFile
+from fastq._backends.program.definitions import Definition, Definitions, is_named
+from fastq._backends.program.manifest import Manifest, box
+from fastq._backends.program.pieces import Piece
+from fastq._core import Extent, ProgramSnapshot
+
+
+class Snapshots:
+    """For the manager. A snapshot keeps its function alive, so those of passing functions are dropped now and then."""
+
+    def __init__(self, cache: dict[Hashable, ProgramSnapshot], file: ExtentFile, spawns: Callable[[], int]) -> None:
+        self.definitions = Definitions()
+        self._cache, self._file, self._spawns = cache, file, spawns
+        self._boxes: weakref.WeakValueDictionary[Hashable, Definition] = weakref.WeakValueDictionary()
+        self._seen: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+        self._new_count = self._new_bytes = 0  # since the last sweep
+
+    def pack(
+        self, fn: Any, call: tuple[Any, ...], is_plain: bool, is_item: bool, spawn: int
+    ) -> tuple[ProgramSnapshot | None, Extent | None, int]:
+        is_kept = is_item or is_function(fn) or self._was_seen(fn)
+        roots, pickled, before = [self._box(fn)] if is_kept else [], None, self._new_bytes
+        if not (is_plain and is_kept):
+            data, needs = self._dump_call(None if is_kept else fn, call)
+            roots, pickled = roots + needs, self._file.add(data)
+        key = key_of(fn) if is_kept and len(roots) == 1 else tuple(roots)
+        snapshot = self._snapshot(key, roots, spawn) if roots else None
+        size = self._new_bytes - before + (pickled.size if pickled else 0)
+        if self._new_count > _core.MAX_SNAPSHOTS or self._new_bytes > _core.MAX_SNAPSHOT_BYTES:
+            self.sweep(but=key)
+        return snapshot, pickled, size
+
+    def of(self, fn: object, spawn: int) -> ProgramSnapshot:
+        return self._snapshot(key_of(fn), [self._box(fn)], spawn)
+
+    def _dump_call(self, fn: object, call: tuple[Any, ...]) -> tuple[bytes, list[Definition]]:
+        try:
+            return self.definitions.dumps((fn, *call))
+        except Exception as error:
+            noted(error, "pickling the arguments" if fn is None else "pickling the function and the arguments")
+            raise
+
+    def _was_seen(self, fn: object) -> bool:
+        """An object that is called once goes as an argument would. From the second call on, workers keep it."""
+        subject = fn.__self__ if isinstance(fn, MethodType) else fn
+        if self._seen.get(id(subject)) is subject:
+            return True
+        with suppress(TypeError):
+            self._seen[id(subject)] = subject
+        return False
+
+    def _box(self, fn: object) -> Definition:
+        if (known := self._boxes.get(key_of(fn))) is None:
+            known = self._boxes[key_of(fn)] = box(self.definitions, fn)
+        return known
+
+    def _snapshot(self, key: Hashable, roots: list[Definition], spawn: int) -> ProgramSnapshot:
+        old, now = self._cache.get(key), self._spawns()
+        if old is not None and old.checked < spawn and old.contents.is_guarded and old.holds():
+            old.checked = now
+        if old is not None and old.checked >= spawn:
+            return old
+        manifest = Manifest(self.definitions, roots, spawn, now)
+        extent = old.extent if old and manifest.is_like(old.contents) else self._file.add(manifest.encode(self._place))
+        self._new_count += old is None or extent is not old.extent
+        self._cache[key] = new = ProgramSnapshot(extent, manifest, manifest.guards, manifest.is_guarded, manifest.checked)
+        return new
+
+    def _place(self, piece: Piece) -> bytes | int:
+        if piece.size <= _core.MAX_INLINE_PIECE:
+            return piece.data
+        if piece.extent is None:
+            piece.extent, piece.data = self._file.add(piece.data), b""
+            self._new_bytes += piece.size
+        location: int = piece.extent.location
+        return location
+
+    def sweep(self, but: Hashable = None) -> bool:
+        """Keep only the snapshots that hold nothing which the program has dropped. Returns whether any is left."""
+        for key, snapshot in self._cache.copy().items():
+            if key is not None and key != but and not (is_lasting(snapshot.contents) and snapshot.holds()):
+                del self._cache[key]
+        if self._new_count:
+            self._cache.pop(None, None)  # the next environment tells the workers what to forget
+        self._new_count = self._new_bytes = 0
+        return any(key is not None for key in self._cache.copy())
+
+
+def is_function(fn: object) -> bool:
+    if isinstance(fn, BuiltinFunctionType):
+        return isinstance(fn.__self__, ModuleType | None)
+    return isinstance(fn, FunctionType | type | CachedFunction) or is_named(fn)
+
+
+def key_of(fn: object) -> Hashable:
+    return (id(fn.__self__), id(fn.__func__)) if isinstance(fn, MethodType) else id(fn)
+
+
+def is_lasting(manifest: Manifest) -> bool:
+    roots = [root.get() for root in manifest.roots]
+    return all(is_named(getattr(root, "cell_contents", root)) for root in roots)

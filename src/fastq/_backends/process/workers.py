@@ -1,0 +1,81 @@
+"""Starting a worker process, and learning of its end."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import _fastq_worker
+from _fastq_worker import platform
+from fastq import _core, _platform
+
+# It finds the very package that the parent has, and leaves no name behind in __main__.
+BOOTSTRAP = (
+    "__import__('sys').path.insert(0, {!r}); __import__('_fastq_worker'); __import__('sys').path.pop(0); "
+    "__import__('_fastq_worker.main').main.main()"
+).format(os.path.dirname(os.path.dirname(_fastq_worker.__file__)))
+
+
+class WorkerProcess:
+    """A thread of its own starts it and waits for it. The process cannot outlive that thread."""
+
+    def __init__(self, index: int, name: str) -> None:
+        self.index, self.name = index, name
+        self.kept: object = None  # the snapshots that it starts from, until it is ready
+        self.is_ready = False
+        self.file = -1  # for its results
+        self.failure: BaseException | None = None  # why it could not start
+        self._process: subprocess.Popen[bytes] | None = None
+        self._is_doomed = False
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid if self._process else 0
+
+    @property
+    def exitcode(self) -> int:
+        return self._process.returncode if self._process else 0
+
+    def start(
+        self, files: Sequence[int], numbers: Sequence[int], variables: dict[str, str], on_end: Callable[[], None]
+    ) -> None:
+        """on_end is called once, on any thread, also if it fails to start."""
+
+        def run() -> None:
+            try:
+                files_used = [*files, self.file]
+                arguments = map(str, [os.getpid(), self.index, *files_used, *numbers])
+                flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+                _platform.block_signals(platform.GROUP_SIGNALS)  # in the process too, until it has its handlers
+                self._process = subprocess.Popen(
+                    [sys.executable, *flags, "-P", "-c", BOOTSTRAP, *arguments],
+                    stdin=subprocess.DEVNULL, pass_fds=files_used, env=variables,
+                )  # fmt: skip
+                if self._is_doomed:
+                    self.kill()
+                self._process.wait()
+            except BaseException as error:
+                self.failure = error
+            finally:
+                on_end()
+
+        try:
+            self.file = _core.memory_file()
+            _core.start_thread(None, run)
+        except Exception as error:
+            self.failure = error
+            on_end()
+
+    def interrupt(self) -> None:
+        if self._process:
+            self._process.send_signal(platform.INTERRUPT)
+
+    def kill(self) -> None:
+        self._is_doomed = True
+        if self._process:
+            self._process.kill()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.close(self.file)

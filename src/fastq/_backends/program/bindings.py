@@ -1,0 +1,134 @@
+"""The bindings that a definition needs, and reading them."""
+
+import abc
+import contextlib
+import enum
+import sys
+from collections.abc import Iterable, Iterator
+from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from typing import Any, NamedTuple
+
+from _fastq_worker import skeletons
+from _fastq_worker.pickling import Reduced
+from _fastq_worker.replica import IMPORTS, MEMBERS, REGISTRY
+from fastq._backends.program.definitions import Definition, Definitions, is_library, names_in
+from fastq._core import MISSING, Guards
+
+# The skeleton has these, or the worker's Python makes its own.
+NOT_COPIED = frozenset({
+    "__module__", "__slots__", "__slotnames__", "__orig_bases__", "_abc_impl", "__annotate_func__", "__annotate__",
+    "__builtins__", "__loader__", "__spec__",
+})  # fmt: skip
+
+
+class Binding(NamedTuple):
+    owner: Definition
+    name: str
+    holder: Any  # the owner's object
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether only rebinding it counts as a change. Such values are costly to watch, and nobody changes them."""
+        is_special = self.name[:2] == "__" == self.name[-2:] and isinstance(self.holder, type)
+        return is_special or self.name in ("__annotations__", IMPORTS, MEMBERS, REGISTRY)
+
+    def read(self, guards: Guards) -> Any:
+        """Its value or MISSING, which the guards then watch."""
+        holder, name = self.holder, self.name
+        if name == IMPORTS:
+            return [Reduced(skeletons.module, module) for module in submodules(holder)]
+        if name == REGISTRY:
+            return [each() for each in abc._get_dump(holder)[0] if each()]  # type: ignore[attr-defined]
+        if name == MEMBERS:
+            return {key: own_state(member) for key, member in holder.__members__.items()}
+        if isinstance(holder, dict):
+            return guards.watch_name(holder, name)
+        if isinstance(holder, type):
+            return guards.watch_attribute(holder, name)
+        if isinstance(holder, CellType):
+            guards.watch(holder)
+            return contents_of(holder)
+        if isinstance(holder, FunctionType) and name in ("__defaults__", "__kwdefaults__", "__annotations__"):
+            guards.watch(holder)
+            return getattr(holder, name) or MISSING
+        return guards.watch_name(vars(holder), name)
+
+
+def bindings_of(definition: Definition, value: Any, definitions: Definitions, guards: Guards) -> Iterator[Binding]:
+    """The guards fail when there may be others. A name that has been unbound since it was sent is one too."""
+    names: Iterable[str] = ()
+    if isinstance(value, CellType):
+        names = ["cell_contents"]
+    elif isinstance(value, type):
+        names = class_names(value, guards)
+    elif isinstance(value, FunctionType):
+        names = function_names(value, guards)
+        yield from variables_of(value, definitions, guards)
+    elif isinstance(value, ModuleType):
+        guards.watch(vars(value))
+        names = vars(value).keys() - NOT_COPIED
+    for name in {**dict.fromkeys(names), **({} if isinstance(value, dict) else definition.records)}:
+        yield Binding(definition, name, value)
+
+
+def class_names(kind: type, guards: Guards) -> list[str]:
+    with contextlib.suppress(Exception):
+        kind.__annotations__  # noqa: B018 - from Python 3.14 this computes them
+    guards.watch(kind)
+    own = dict(vars(kind))
+    names = [
+        name
+        for name, value in own.items()
+        if name not in NOT_COPIED
+        and not (isinstance(value, GetSetDescriptorType | MemberDescriptorType) and value.__objclass__ is kind)
+    ]
+    if isinstance(kind, enum.EnumType):
+        made = {*kind.__members__, "__new__", *(name for name in own if name[0] == "_" == name[-1] and name[1] != "_")}
+        names = [name for name in names if name not in made - {"_missing_", "_boundary_"}] + [MEMBERS]
+    if isinstance(kind, abc.ABCMeta) and abc._get_dump(kind)[0]:  # type: ignore[attr-defined]
+        names.append(REGISTRY)
+    return names
+
+
+def own_state(member: enum.Enum) -> dict[str, Any]:
+    return {name: value for name, value in vars(member).items() if not name[0] == "_" == name[-1]}
+
+
+def function_names(function: FunctionType, guards: Guards) -> list[str]:
+    names = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
+    with contextlib.suppress(Exception):
+        names += ["__annotations__"] * bool(function.__annotations__)
+    guards.watch(vars(function))
+    guards.watch(function)
+    return [*names, *vars(function), *[IMPORTS] * bool(submodules(function))]
+
+
+def variables_of(function: FunctionType, definitions: Definitions, guards: Guards) -> Iterator[Binding]:
+    for cell in function.__closure__ or ():
+        yield Binding(definitions.of_cell(cell), "cell_contents", cell)
+    if not is_library(namespace := function.__globals__):
+        owner = definitions.of_namespace(namespace)
+        for name in names_in(function.__code__)[0]:
+            if name in owner.records or name in namespace or guards.watch_name(namespace, name) is not MISSING:
+                yield Binding(owner, name, namespace)
+
+
+def contents_of(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def submodules(function: FunctionType) -> list[str]:
+    """Those that it reaches as attributes of a package, as after `import xml.dom`."""
+    used, names = names_in(function.__code__)
+    values = [*map(function.__globals__.get, used), *map(contents_of, function.__closure__ or ())]
+    packages = [value.__name__ for value in values if type(value) is ModuleType and "__path__" in vars(value)]
+    found: list[str] = []
+    while packages:
+        package = packages.pop()
+        inner = [f"{package}.{name}" for name in names if f"{package}.{name}" in sys.modules]
+        found += inner
+        packages += inner
+    return sorted(found)

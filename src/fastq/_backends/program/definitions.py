@@ -1,0 +1,189 @@
+"""Which objects go by token, and their skeletons."""
+
+import dis
+import enum
+import marshal
+import re
+import sys
+import weakref
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import count
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from _fastq_worker import skeletons
+from _fastq_worker.pickling import CachedFunction, Pickler, Reduced
+
+BUILT_IN_TYPES = frozenset(map(id, vars(sys.modules["types"]).values()))  # which cloudpickle knows by name
+IS_HEAP_TYPE = 1 << 9
+
+
+class Definition:
+    """It does not keep its object alive, except one that cannot be watched and refers to nothing that could be."""
+
+    def __init__(self, token: int) -> None:
+        self.token = token
+        self.get: Callable[[], Any] = lambda: None
+        self.skeleton = b""
+        self.name: str | None = None  # in the script
+        self.needs: list[Definition] = []  # for its skeleton
+        self.code: CodeType | None = None
+        self.records: dict[str, Any] = {}  # what was last sent for each of its bindings
+
+
+class Definitions:
+    """A function's or class's lasts as long as that does. Any other lasts as long as one that needs it."""
+
+    def __init__(self) -> None:
+        self.by_token: weakref.WeakValueDictionary[int, Definition] = weakref.WeakValueDictionary()
+        self._by_id: weakref.WeakValueDictionary[int, Definition] = weakref.WeakValueDictionary()
+        self._lasting: dict[int, Definition] = {}
+        self._tokens = count(1)
+
+    def next_token(self) -> int:
+        return next(self._tokens)
+
+    def object_of(self, token: int) -> Any:
+        definition = self.by_token.get(token)
+        if definition is None or (value := definition.get()) is None:
+            raise LookupError("it refers to a function or class that this program has since dropped")
+        return value
+
+    def dumps(self, value: object, inspect: Callable[[Any], None] | None = None) -> tuple[bytes, list[Definition]]:
+        """Its pickle, and the definitions that this needs. The caller must keep the value alive while it uses those."""
+        needs: dict[Definition, None] = {}
+
+        def token_of(each: Any) -> int | None:
+            # A bare object is a sentinel if the program keeps it. One that is only an argument is just copied.
+            if (definition := self._by_id.get(id(each)) if type(each) is object and not inspect else self.of(each)):
+                needs[definition] = None
+            return definition.token if definition else None
+
+        pickler = Pickler(token_of)
+        if inspect:
+            pickler.persistent_id = inspect
+        return pickler.dumps(value), list(needs)
+
+    def of(self, value: Any) -> Definition | None:
+        """For a function, class, module or bare object. None if another process can import it."""
+        known = self._by_id.get(id(value))
+        if known is not None and known.get() is value and (known.code is None or known.code is value.__code__):
+            return known
+        if type(value) is object:
+            return self._add(value, Reduced(object), keeps=True)
+        if is_importable(value):
+            return None
+        definition = self._add(value, self._skeleton(value))
+        definition.code = value.__code__ if type(value) is FunctionType else None
+        definition.name = value.__qualname__ if is_named(value) and value.__module__ == "__main__" else None
+        key, lasting, by_id = id(value), self._lasting, self._by_id
+        definition.get = weakref.ref(value, lambda _: (lasting.pop(key, None), by_id.pop(key, None)))
+        lasting[key] = definition
+        return definition
+
+    def of_cell(self, cell: CellType, keeps: bool = False) -> Definition:
+        return self._by_id.get(id(cell)) or self._add(cell, Reduced(skeletons.empty_cell), keeps)
+
+    def of_namespace(self, namespace: dict[str, Any]) -> Definition:
+        if known := self._by_id.get(id(namespace)):
+            return known
+        module, names = module_of(namespace), ("__name__", "__package__", "__file__")
+        basics = {name: namespace[name] for name in names if isinstance(namespace.get(name), str)}
+        is_script = module is sys.modules["__main__"]
+        definition = self._add(namespace, Reduced(skeletons.script if is_script else dict, basics), module is not None)
+        if module is not None:
+            self._lasting[id(namespace)] = definition
+        return definition
+
+    def _add(self, value: object, skeleton: Reduced, keeps: bool = False) -> Definition:
+        definition = Definition(self.next_token())
+        definition.skeleton, definition.needs = self.dumps(skeleton)
+        definition.needs += getattr(skeleton, "needs", ())
+        if keeps:
+            definition.get = lambda: value
+        self.by_token[definition.token] = self._by_id[id(value)] = definition
+        return definition
+
+    def _skeleton(self, value: Any) -> Reduced:
+        if isinstance(value, type):
+            return self._class_skeleton(value)
+        if isinstance(value, ModuleType):
+            return Reduced(skeletons.empty_module, value.__name__)
+        if isinstance(value, CachedFunction):
+            return Reduced(skeletons.cached, value.__wrapped__, value.cache_parameters())
+        cells = [self.of_cell(cell) for cell in value.__closure__ or ()]
+        if is_library(value.__globals__):
+            namespace, needs = Reduced(skeletons.namespace_of, value.__globals__["__name__"]), cells
+        else:
+            needs = [self.of_namespace(value.__globals__), *cells]
+            namespace = Reduced(skeletons.definition, needs[0].token)
+        closure = tuple(Reduced(skeletons.definition, cell.token) for cell in cells)
+        names = {name: getattr(value, name) for name in ("__name__", "__qualname__", "__module__", "__doc__")}
+        skeleton = Reduced(skeletons.function, marshal.dumps(value.__code__), namespace, closure, names)
+        skeleton.needs = needs  # type: ignore[attr-defined]
+        return skeleton
+
+    def _class_skeleton(self, kind: type) -> Reduced:
+        own, body = vars(kind), {"__module__": kind.__module__}
+        if isinstance(kind, enum.EnumType):
+            body |= {name: member._value_ for name, member in kind.__members__.items()}  # type: ignore[var-annotated]
+        elif "__slots__" in own and not issubclass(kind, tuple):  # NamedTuple refuses them
+            body["__slots__"] = own["__slots__"]
+        copied = [each for each in (*kind.__mro__[1:], *type(kind).__mro__) if not is_importable(each)]
+        bases = own.get("__orig_bases__", kind.__bases__)
+        return Reduced(skeletons.class_, type(kind), kind.__name__, kind.__qualname__, bases, body, copied)
+
+
+def module_of(namespace: dict[str, Any]) -> ModuleType | None:
+    module = sys.modules.get(str(namespace.get("__name__")))
+    return module if getattr(module, "__dict__", None) is namespace else None
+
+
+def is_library(namespace: dict[str, Any]) -> bool:
+    """Whether it is that of an installed module. A decorator's wrapper from one uses the worker's own import of it."""
+    module = module_of(namespace)
+    if module is None or not is_importable(module):
+        return False
+    package, file = module.__name__.partition(".")[0], str(namespace.get("__file__"))
+    return package in {*sys.stdlib_module_names, "fastq"} or "site-packages" in file or "dist-packages" in file
+
+
+def is_named(value: Any) -> bool:
+    """Whether its module has it under its own name."""
+    found: Any = sys.modules.get(getattr(value, "__module__", None))  # type: ignore[arg-type]
+    for part in getattr(value, "__qualname__", "<none>").split("."):
+        found = getattr(found, part, None)
+    return found is value
+
+
+def is_importable(value: Any) -> bool:
+    if isinstance(value, type) and (not value.__flags__ & IS_HEAP_TYPE or id(value) in BUILT_IN_TYPES):
+        return True
+    if not isinstance(value, ModuleType):
+        return is_named(value) and (module := sys.modules[value.__module__]) is not sys.modules["__main__"] and (
+            is_importable(module) if isinstance(module, ModuleType) else True
+        )  # fmt: skip
+    name = value.__name__
+    if value is sys.modules["__main__"] or "." in name:  # a package may make its submodules in any way
+        is_found = sys.modules.get(name) is value
+    else:
+        is_found = sys.modules.get(name) is value and (value.__spec__ is not None or hasattr(value, "__file__"))
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    return is_found and not any(name == each or name.startswith(f"{each}.") for each in by_value)
+
+
+@lru_cache(4096)
+def names_in(code: CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The globals that it may use, and all its names."""
+    used = {each.argval: None for each in dis.get_instructions(code) if each.opname.endswith(("_GLOBAL", "_NAME"))}
+    if used.keys() & {"globals", "eval", "exec"}:  # then any word in its strings may be one
+        used |= dict.fromkeys(re.findall(r"\w+", repr([each for each in code.co_consts if type(each) in (str, tuple)])))
+    names = set(code.co_names)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            used |= dict.fromkeys(names_in(inner)[0])
+            names |= names_in(inner)[1]
+    return tuple(name for name in used if name not in ("__builtins__", "__name__", "__package__")), frozenset(names)
