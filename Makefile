@@ -8,7 +8,7 @@ PY := $(ENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --no-compile
 SOURCES := pyproject.toml setup.py MANIFEST.in $(shell find src/fastq src/_fastq_worker -type f ! -name '*.pyc' ! -name '*.so')
 
-.PHONY: demo test lint stubtest bench soak sanitize tsan asan dist clean
+.PHONY: demo test lint stubtest bench soak process-soak sanitize tsan asan dist clean
 .NOTPARALLEL:
 
 demo: $(ENV)/has-fastq
@@ -33,6 +33,9 @@ bench: $(ENV)/has-bench $(ENV)/has-fastq
 
 soak: $(ENV)/has-fastq
 	$(PY) tests/stress/soak.py $(or $(ARGS),--seconds 60)
+
+process-soak: $(ENV)/has-fastq
+	$(PY) tests/stress/process_soak.py $(ARGS)
 
 # ThreadSanitizer cannot see the locks inside a free-threaded CPython, unless that is built with it too.
 sanitize: $(if $(FREE_THREADED),,tsan) asan

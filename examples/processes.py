@@ -18,7 +18,7 @@ starts = range(1, 100_000)
 steps, start = max(zip(fastq.map(collatz_steps, starts, queue="process"), starts, strict=True))
 print(f"the longest chain below {starts.stop} starts at {start} and takes {steps} steps")
 
-# Lambdas and closures travel too, and HIGH goes ahead of whatever has not been sent yet.
+# Lambdas and closures travel too, and HIGH goes ahead of whatever has not started.
 urgent = fastq.spawn(lambda: collatz_steps(2 * start), queue="process", priority=fastq.HIGH)
 print(f"twice that takes {urgent.join()}")
 

@@ -1,6 +1,7 @@
 """The process queue, against the pools that a user would otherwise pick."""
 
 import asyncio
+import gc
 import math
 import subprocess
 import sys
@@ -35,6 +36,7 @@ def function(name: str, is_own: bool) -> Callable[[int], int]:
 
 
 def calls(how: Callable[[Submit], Map], name: str, is_own: bool, submit: Submit, n: int) -> Figures:
+    gc.collect()  # or whether a collection of all that was imported falls into the run would decide it
     return apply(partial(how(submit), function(name, is_own)), n)
 
 
@@ -94,6 +96,7 @@ PROGRAMS = {
     "pebble": ("import pebble", "with pebble.ProcessPool(1) as pool: print(pool.schedule(plus_one, (1,)).result())"),
     "mpire": ("import mpire", "with mpire.WorkerPool(1) as pool: print(pool.apply(plus_one, (1,)))"),
 }
+NEEDS = {name: name for name in ("loky", "pebble", "mpire")}
 
 
 @contextmanager
@@ -177,11 +180,14 @@ WORKLOADS = [
     ),
     Workload(
         "process-skew", "map of 12,000 instant items, then 12 that sleep 50 ms", skewed,
-        12_000, [FASTQ_MAP, *imaps(1, 3, 6, 10, 30, 300)], [Comparison(1.3, 1)],
+        12_000, [FASTQ_MAP, *imaps(3, 6, 10, 300)], [
+            Comparison(1.3, 1, against="Pool.imap/300", note="against the chunk size that suits 50 µs items"),
+            Comparison(1.3, 1, note="against the best for this input"),
+        ],
     ),
     Workload(
         "process-program", 'A whole program that makes one call on "process"', whole_program, 5,
-        [Contender(name, partial(script, name), name if name.islower() and name != "fastq" else None) for name in PROGRAMS],
+        [Contender(name, partial(script, name), NEEDS.get(name)) for name in PROGRAMS],
         [Comparison(1.25, 1)],
     ),
     Workload(
@@ -195,6 +201,7 @@ WORKLOADS = [
     ),
     Workload(
         "process", '6,000 Python tasks of 50 µs on "process"', apply, 6_000,
-        with_serial(work.python_50us, FASTQ_PROCESS), [Comparison(1.7, 1.7, against="serial", note="against a serial loop")],
+        with_serial(work.python_50us, FASTQ_PROCESS),
+        [Comparison(1.7, 1.7, against="serial", note="against a serial loop")],
     ),
 ]  # fmt: skip

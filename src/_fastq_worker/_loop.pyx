@@ -2,6 +2,7 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, annotation_typing=False, infer_types=True
 """A worker process's loop: claim a call, run it, and publish its result. main.py has the rest."""
 
+from cpython.exc cimport PyErr_SetFromErrno
 from cpython.object cimport PyObject
 
 cimport fastq._parts.ipc.plain as plain
@@ -14,7 +15,7 @@ from fastq._parts.platform.atomics cimport word
 
 from _contextvars import copy_context
 from _thread import RLock
-from os import _exit, ftruncate
+from os import _exit, fstat, ftruncate
 
 from _fastq_worker import store
 
@@ -27,7 +28,6 @@ def die_with_parent():
 cdef class WorkerCore:
     cdef rings.Rings shared
     cdef rings.Worker worker
-    cdef object memory
     cdef word slot            # of the call that it has claimed, or NO_SLOT
     cdef bint is_in_call      # the call's own code is running, and has not had a CancelledError
     cdef public bint is_forked
@@ -42,10 +42,12 @@ cdef class WorkerCore:
     cdef word bytes_written
     cdef word known_head
 
-    def __init__(self, memory, word index, int file):
-        cdef unsigned char[::1] view = memory
-        self.memory, self.file, self.lock, self.slot = view, file, RLock(), rings.NO_SLOT
-        rings.attach(&self.shared, &view[0])
+    def __init__(self, int memory_file, word index, int file):
+        cdef void* memory = os.map_shared(memory_file, fstat(memory_file).st_size)
+        if memory == NULL:
+            PyErr_SetFromErrno(OSError)
+        self.file, self.lock, self.slot = file, RLock(), rings.NO_SLOT
+        rings.attach(&self.shared, memory)
         self.worker.rings, self.worker.index = &self.shared, index
         self.known_head = atomics.load(&self.shared.mailboxes[index].head)
 
@@ -172,7 +174,10 @@ cdef class WorkerCore:
         try:
             self.is_in_call = True
             self.raise_if_forced()
-            value = fn(*<tuple>args) if keywords is None and settings is None else self.call(fn, args, keywords, settings)
+            if keywords is None and settings is None:
+                value = fn(*<tuple>args)
+            else:
+                value = self.call(fn, args, keywords, settings)
             return self.finish(value) if capi.has_await(<PyObject*>value) else value
         finally:
             self.is_in_call = False

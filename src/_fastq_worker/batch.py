@@ -70,7 +70,7 @@ class SealedBatch:
         self._groups, self._adopts = groups, adopts
 
     def __call__(self) -> list[Reply]:
-        replica = Replica(None, script={}, adopts=self._adopts)
+        replica = Replica({}, adopts=self._adopts)
         return [self._perform(group, replica) for group in self._groups]
 
     def _perform(self, group: Group, replica: Replica) -> Reply:

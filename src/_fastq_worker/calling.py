@@ -13,8 +13,9 @@ def call(fn: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
     if settings is not None:
         import decimal
 
-        *numbers, traps = settings
-        decimal.setcontext(decimal.Context(*numbers, flags=[], traps=[getattr(decimal, name) for name in traps]))
+        precision, rounding, least, most, capitals, clamp, names = settings
+        traps = [getattr(decimal, name) for name in names]
+        decimal.setcontext(decimal.Context(precision, rounding, least, most, capitals, clamp, [], traps))
     return fn(*args, **keywords or {})
 
 

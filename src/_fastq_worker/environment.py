@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Follower:
-    """It changes only what the parent has changed, so the initializer's own changes last. It is also a module finder."""
+    """It changes only what the parent has changed, so an initializer's changes last. It is also a module finder."""
 
     def __init__(self, send_log: Callable[[dict[str, Any]], None]) -> None:
         self.state: dict[str, Any] = {"variables": dict(os.environ), "modules": {}}
@@ -58,11 +58,11 @@ class Follower:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != "logging" and name not in self.state["modules"]:
             return None
-        others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, others), None)
+        others = [each for each in sys.meta_path if each is not self and hasattr(each, "find_spec")]
+        spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
         if name == "logging":
             return spec and self.following_once_loaded(spec)
-        from importlib.machinery import ModuleSpec
+        from importlib.machinery import ModuleSpec, SourceFileLoader
 
         file = self.state["modules"][name]
         if file is None:  # a package that has no code
@@ -71,7 +71,8 @@ class Follower:
             return spec
         from importlib.util import spec_from_file_location
 
-        return spec_from_file_location(name, file) or spec
+        found = spec_from_file_location(name, file)  # None if it has no usual suffix, as a command may not
+        return found or spec or spec_from_file_location(name, file, loader=SourceFileLoader(name, file))
 
     def following_once_loaded(self, spec: Any) -> Any:
         """Importing logging takes longer than the rest of a worker's start, so that is left to whoever needs it."""

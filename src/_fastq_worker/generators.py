@@ -4,7 +4,7 @@ import sys
 
 
 def reseed(value: object, depth: int = 2) -> None:
-    """The value itself, or what it holds directly. Those in a list or dict stay exact: they are meant one for each call."""
+    """The value itself, or what it holds directly. Those in a list or dict are meant one a call, and stay exact."""
     random, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
     kind = type(value)
     if random and issubclass(kind, random.Random):

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Forwarder:
-    """Every record goes to the parent's handlers. It also goes to those of this process, unless the parent has the same.
+    """Every record goes to the parent's handlers. It also goes to this process's, unless the parent has the same.
 
     That is so of a handler which a module adds as it is imported, and the record would then be written twice.
     """

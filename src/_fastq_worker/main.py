@@ -1,7 +1,6 @@
 """A worker process, from its start to its end."""
 
 import marshal
-import mmap
 import os
 import sys
 from _collections_abc import Callable, Coroutine
@@ -14,10 +13,10 @@ from _fastq_worker.replica import Replica
 
 class Worker(_loop.WorkerCore):
     def __init__(self, index: int, rings: int, inputs: int, outputs: int, max_tasks: int, max_memory: int) -> None:
-        super().__init__(mmap.mmap(rings, 0), index, outputs)
+        super().__init__(rings, index, outputs)
         self.inputs = inputs
         self.calls_left, self.max_memory = max_tasks or float("inf"), max_memory
-        self.replica = Replica(self.read, script=vars(sys.modules["__main__"]))
+        self.replica = Replica(vars(sys.modules["__main__"]), self.read)
         self.follower = Follower(lambda record: self.send_log(self.replica.dump_record(record)))
         self.cells: dict[int, object] = {}  # of the snapshots that it has loaded
 
@@ -61,13 +60,13 @@ class Worker(_loop.WorkerCore):
 
 
 def main() -> None:
-    parent, index, rings, inputs, outputs, environment, initializer, nice, max_tasks, max_memory = map(int, sys.argv[1:])
+    parent, index, rings, inputs, outputs, environment, initializer, nice, *limits = map(int, sys.argv[1:])
     _loop.die_with_parent()
     if os.getppid() != parent:  # it has ended already
         return
     for file in rings, inputs, outputs:
         os.set_inheritable(file, False)
-    worker = Worker(index, rings, inputs, outputs, max_tasks, max_memory)
+    worker = Worker(index, rings, inputs, outputs, *limits)
     platform.take_signals(worker.on_interrupt, lambda: setattr(worker, "is_forked", True))
     _fastq_worker.is_cancelled = worker.is_cancelled
     try:
@@ -78,4 +77,4 @@ def main() -> None:
     except BaseException as error:
         worker.send_failure(worker.dump_outcome(None, error))
     else:
-        worker.serve(environment, bool(max_tasks or max_memory))
+        worker.serve(environment, any(limits))

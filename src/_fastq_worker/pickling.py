@@ -61,7 +61,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is object or issubclass(kind, DEFINED):
             token = self.token_of(value)
-            return super().reducer_override(value) if token is None else (skeletons.definition, (token,))
+            if token is not None:
+                return skeletons.definition, (token,)
+            if issubclass(kind, types.ModuleType) and sys.modules.get(name := value.__name__) is value:
+                return skeletons.module, (name,)  # cloudpickle's way would have the worker import it
+            return super().reducer_override(value)
         if issubclass(kind, BaseException):
             return errors.reduce(value, self.portable)
         if kind.__name__ in ("Random", "RandomState") and (place := module_of_generator(value)):

@@ -31,8 +31,11 @@ REGISTRY, MEMBERS, IMPORTS = "<registry>", "<members>", "<imports>"
 
 
 class Replica:
-    def __init__(self, read: Callable[[int], bytes] | None, script: dict[str, Any], adopts: bool = False) -> None:
-        """With `adopts`, this process has run the script itself, and its own functions and classes are used."""
+    def __init__(self, script: dict[str, Any], read: Callable[[int], bytes] = bytes, adopts: bool = False) -> None:
+        """`read` gives a piece that is stored apart from its manifest.
+
+        With `adopts`, this process has run the script itself, and its own functions and classes are used.
+        """
         self.read, self.script, self.adopts = read, script, adopts
         self.objects: dict[int, Any] = {}
         self.tokens: dict[int, int] = {}  # by id
@@ -75,7 +78,7 @@ class Replica:
             self.entries = {}
 
     def in_order(self, roots: list[int], pieces: dict[int, Piece]) -> tuple[list[int], list[int]]:
-        """The tokens and versions that the roots need. Where there is no cycle, a piece comes after all that it needs."""
+        """The tokens and versions that the roots need. But for cycles, a piece comes after all that it needs."""
         seen: set[int] = set()  # pieces by their negative versions, here and on the stack
         tokens, versions = [], []
         stack = [(root, False) for root in reversed(roots)]
@@ -108,7 +111,7 @@ class Replica:
         if not stale:
             return
         what = ", ".join(sorted({repr(name) for _, name, _ in bindings if name.isidentifier()} - {"'cell_contents'"}))
-        values = self.loads(self.read(data) if isinstance(data, int) and self.read else data, what or "the function")
+        values = self.loads(self.read(data) if isinstance(data, int) else data, what or "the function")
         if is_error:
             if not all(self.can_do_without(token, name, is_initializer) for token, name in stale):
                 raise noted(values, f"pickling {what or 'the function'}")

@@ -21,14 +21,14 @@ def script(names: dict[str, Any]) -> dict[str, Any]:
     return names
 
 
-def module(name: str, submodules: tuple[str, ...] = ()) -> Any:
-    for each in name, *submodules:
-        __import__(each)
+def module(name: str) -> Any:
+    __import__(name)
     return sys.modules[name]
 
 
 def namespace_of(name: str) -> dict[str, Any]:
-    return vars(module(name))
+    namespace: dict[str, Any] = vars(module(name))
+    return namespace
 
 
 def empty_cell() -> types.CellType:

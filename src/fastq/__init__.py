@@ -1,9 +1,9 @@
 """A multi-threaded async runtime with priority queues and work stealing."""
 
+import typing as _typing
 from asyncio import CancelledError
-from typing import TYPE_CHECKING
+from importlib import import_module as _import_module
 
-from fastq import native
 from fastq._api.executor import Executor
 from fastq._api.iterators import as_completed, interval
 from fastq._api.map import map, try_map
@@ -41,16 +41,18 @@ from fastq._runtime.introspect import ProcessStats, QueueStats
 from fastq._runtime.trace import trace
 from fastq._values import HIGH, LOW, PENDING, Err, Ok, Pending, Priority
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
+    from fastq import native
     from fastq._backends.process.died import WorkerDied
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "WorkerDied":
-            raise AttributeError(f"module 'fastq' has no attribute {name!r}")
-        from fastq._backends.process.died import WorkerDied
-
-        return WorkerDied
+        """These two are slow to import, and few programs use them."""
+        if name == "native":
+            return _import_module("fastq.native")
+        if name == "WorkerDied":
+            return globals().setdefault(name, _import_module("fastq._backends.process.died").WorkerDied)
+        raise AttributeError(f"module 'fastq' has no attribute {name!r}")
 
 
 __all__ = [

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ ZeroDivisionError
     ("name", "needs", "output"),
     [
         ("pipeline", "aiohttp", "wrote 100 rows, which add up to 161700\n"),
-        ("processes", "loky", PROCESSES),
+        ("processes", "fastq", PROCESSES),
         ("cluster", "distributed", "2**31 - 1 is prime: True\n2262 primes below 20000\n"),
     ],
     ids=["pipeline", "processes", "cluster"],
@@ -30,3 +31,12 @@ def test_example(name, needs, output):
     done = subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE)
     assert (done.returncode, done.stdout) == (0, output), done.stderr
     assert not done.stderr or needs == "distributed"  # Dask logs as it pleases
+
+
+def test_parsing_the_standard_library_reports_just_the_items_that_hang_or_crash():
+    command = [sys.executable, EXAMPLES / "parse_stdlib.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=5 * PATIENCE)
+    *failures, summary = done.stdout.splitlines()
+    assert failures == ["abc.py: TaskTimeout", "json/decoder.py: WorkerDied", "re/_parser.py: TaskTimeout"], done.stderr
+    files, functions = map(int, re.findall(r"\d+", summary))
+    assert files > 500 and functions > 10_000 and "100%" in done.stderr

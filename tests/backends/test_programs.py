@@ -41,11 +41,11 @@ def test_unused_backends_cost_nothing():
         PRELUDE,
         """
         fastq.spawn(int).join()
-        say([name for name in ("loky", "cloudpickle") if name in sys.modules])
+        say("cloudpickle" in sys.modules)
         say([t.name for t in threading.enumerate() if t.name.startswith(("fastq-io", "fastq-process", "fastq-pool"))])
         """,
     )
-    assert done.stdout == "[]\n[]\n"
+    assert done.stdout == "False\n[]\n"
 
 
 @pytest.mark.parametrize("ending", ["", ".detach()"])

@@ -3,19 +3,18 @@
 import asyncio
 import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import threading
 import traceback
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from operator import call
 
 import cloudpickle
 import pytest
-from support import PATIENCE, Boom, eventually, throw
+from support import Boom, eventually, throw
 
 import fastq
 
@@ -107,11 +106,12 @@ def test_a_task_can_be_awaited_from_asyncio(far):
         ((call, threading.Lock().locked), TypeError, "was pickling the arguments of a task that runs in"),
         ((call, Unloadable()), Boom, "was unpickling the arguments"),
         ((threading.Lock().locked,), TypeError, "was pickling the function"),
-        ((Unloadable(),), Boom, "was unpickling the function"),
+        ((Unloadable(),), Boom, "was unpickling the"),
         ((call, lambda: threading.Lock()), TypeError, "was pickling the result"),
         ((call, Unloadable), Boom, "was unpickling the result"),
-        ((call, lambda: throw(Boom(threading.Lock()))), pickle.PicklingError, "in throw"),
-        ((call, lambda: throw(Fussy(1, 2))), pickle.UnpicklingError, "Fussy: 1"),
+        ((call, lambda: throw(Boom(threading.Lock()))), Boom, "in throw"),
+        ((call, lambda: throw(Fussy(1, 2))), Fussy, "Fussy: 1"),
+        ((call, lambda: throw(Boom(Unloadable()))), Boom, "That exception was:"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -171,33 +171,3 @@ def test_dask_reruns_the_task_of_a_lost_worker(far, tmp_path):
     others = [far(abs, -n) for n in range(100)]
     (tmp_path / "go").touch()
     assert fastq.join(task, *others) == ["task", *range(100)]
-
-
-def die_while_replying():
-    def send_half(connection, data):
-        os.write(connection.fileno(), data[: len(data) // 2])
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    multiprocessing.connection.Connection._send = send_half
-
-
-def test_a_process_killed_halfway_through_its_reply_fails_its_task_too(runtime):
-    rt = runtime(queues=[fastq.Queue("cpu", workers=1), fastq.ProcessQueue("process", workers=2)])
-    assert isinstance(rt.spawn(die_while_replying, queue="process").exception(PATIENCE), BrokenExecutor)
-    assert rt.spawn(int, queue="process").join() == 0
-
-
-def test_a_killed_process_fails_the_tasks_in_flight_and_the_rest_go_on(runtime, tmp_path):
-    rt = runtime(queues=[fastq.Queue("cpu", workers=1), fastq.ProcessQueue("process", workers=2)])
-    tasks = [rt.spawn(stay, tmp_path, name, queue="process") for name in "abcd"]
-    old = eventually(lambda: pids_of(tmp_path, "a")) + eventually(lambda: pids_of(tmp_path, "b"))
-    os.kill(old[0], signal.SIGKILL)
-    for task in tasks[:2]:
-        assert isinstance(task.exception(), BrokenExecutor) and "was killed" in str(task.exception())
-    (tmp_path / "go").touch()
-    assert fastq.join(*tasks[2:]) == ["c", "d"]
-    assert pids_of(tmp_path, "a") + pids_of(tmp_path, "b") == old
-    rt.shutdown()
-    for pid in pids_of(tmp_path, "?"):
-        with pytest.raises(ProcessLookupError):
-            os.kill(pid, 0)

@@ -11,7 +11,7 @@ EXPORTS = """
     interval check_cancelled current_task current_runtime trace native Task CancelOnDrop Runnable Waker Pollable
     PENDING Pending Priority HIGH LOW Ok Err Runtime Queue LoopQueue ProcessQueue ExecutorQueue QueueStats Executor
     TaskGroup Channel Event Lock Semaphore CancelledError TaskCancelled QueueFull ChannelFull ChannelEmpty
-    ChannelClosed
+    ChannelClosed try_map TaskTimeout WorkerDied ProcessStats
 """
 
 
@@ -44,7 +44,7 @@ def test_importing_starts_no_thread_and_use_changes_no_global():
 
         before = settings()
         import fastq
-        assert len(os.listdir("/proc/self/task")) == 1 and "loky" not in sys.modules
+        assert len(os.listdir("/proc/self/task")) == 1 and "multiprocessing" not in sys.modules
         fastq.block_on(fastq.gather(fastq.spawn(int), fastq.sleep(0.001)))
         assert settings() == before
         print(not getattr(sys, "_is_gil_enabled", lambda: True)())

@@ -7,6 +7,7 @@ ordering that is too weak even on a processor that would forgive it.
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
+cimport fastq._parts.ipc.rings as rings
 cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.os as os
 cimport fastq._parts.sched.idle as idle
@@ -324,3 +325,113 @@ cdef void* release_nothing() noexcept nogil:
 
 cdef void acquire_nothing(void* thread) noexcept nogil:
     pass
+
+
+cdef enum:
+    SLOTS = 8
+    NOT_IN_USE = -1
+
+
+cdef class Processes:
+    """The rings, with threads in place of the worker processes. A worker "dies" by dropping its call."""
+
+    cdef rings.Rings shared
+    cdef void* memory
+    cdef word* runs       # of each call; plain memory
+    cdef word* ends       # how each was accounted for
+    cdef word calls
+    cdef word in_slot[SLOTS]
+    cdef word has_died[MAX_THREADS]
+
+    def __cinit__(self, word workers, word reserve, word calls, bint may_spin):
+        self.memory = calloc(1, rings.lay_out(&self.shared, 0, SLOTS, workers))
+        self.runs, self.ends, self.calls = <word*>calloc(calls, sizeof(word)), <word*>calloc(calls, sizeof(word)), calls
+        rings.create(&self.shared, self.memory, SLOTS, workers, reserve)
+        self.shared.header.may_spin = may_spin
+
+    def __dealloc__(self):
+        free(self.memory)
+        free(self.runs)
+        free(self.ends)
+
+    def work(self, word index, uint64_t seed):
+        cdef rings.Rings view
+        cdef rings.Worker worker
+        cdef word slot, known_head = 0
+        rings.attach(&view, self.memory)
+        worker.rings, worker.index, worker.spins.skips, worker.spins.failures = &view, index, 0, 0
+        with nogil:
+            while (slot := rings.wait_and_claim(&worker)) >= 0:
+                self.runs[view.slots[slot].snapshot] += 1
+                if below(&seed, 50) == 0:
+                    atomics.store(&self.has_died[index], True)
+                    rings.ring_bell(&view)
+                    while atomics.load(&self.has_died[index]):
+                        os.yield_cpu()
+                    continue
+                view.slots[slot].ended_at = view.slots[slot].snapshot
+                rings.end(&worker, slot)
+                if not rings.has_calls(&worker):
+                    rings.set_status(&worker, rings.SEARCHING)
+                while not rings.can_post(&worker, &known_head):
+                    os.yield_cpu()
+                rings.post(&worker, rings.VALUE_EVENT, slot, 0, False)
+
+    cdef void account(self, word slot, word how) noexcept nogil:
+        self.ends[self.in_slot[slot]] = 10 * self.ends[self.in_slot[slot]] + how
+        self.in_slot[slot] = NOT_IN_USE
+
+    cdef word collect(self) noexcept nogil:
+        cdef word worker, slot, event, count = 0
+        cdef bint has_died
+        for worker in range(self.shared.worker_count):
+            has_died = atomics.load(&self.has_died[worker])
+            while (event := rings.peek(&self.shared.mailboxes[worker])):
+                slot = event >> 3
+                self.account(slot, 1 if self.shared.slots[slot].ended_at == self.in_slot[slot] else 9)
+                rings.pop(&self.shared.mailboxes[worker])
+                count += 1
+            for slot in range(SLOTS if has_died else 0):
+                if self.in_slot[slot] != NOT_IN_USE and rings.worker_of(&self.shared, slot) == worker:
+                    self.account(slot, 2)
+                    count += 1
+            if has_died:
+                rings.vacate(&self.shared, worker)
+                atomics.store(&self.has_died[worker], False)
+        return count
+
+    def feed(self, uint64_t seed):
+        """The parent. False if a wake was lost."""
+        cdef word slot, sent = 0, ended = 0
+        cdef word[2] known_heads = [0, 0]
+        cdef int priority
+        cdef uint32_t bell
+        cdef int64_t deadline = 0
+        for slot in range(SLOTS):
+            self.in_slot[slot] = NOT_IN_USE
+        with nogil:
+            while ended < self.calls and (not deadline or os.now() < deadline):
+                slot, priority = below(&seed, SLOTS), below(&seed, 2)
+                if self.in_slot[slot] != NOT_IN_USE:
+                    if below(&seed, 4) == 0 and rings.revoke(&self.shared, slot, rings.WAITING):
+                        self.account(slot, 3)
+                        ended += 1
+                elif sent < self.calls and rings.has_room(&self.shared, priority, &known_heads[priority]):
+                    self.in_slot[slot] = self.shared.slots[slot].snapshot = sent
+                    sent += 1
+                    rings.push(&self.shared, priority, slot, sent)
+                    rings.flush(&self.shared, priority)
+                    rings.wake_workers(&self.shared)
+                if below(&seed, 3) == 0 and ended < sent:  # it sleeps until a worker rings
+                    bell, deadline = atomics.load32(&self.shared.header.bell), os.now() + <int64_t>PATIENCE * SECOND
+                    atomics.store(&self.shared.header.listening, rings.ALL_EVENTS)
+                    slot = self.collect()
+                    if not slot:
+                        os.shared_futex_wait(&self.shared.header.bell, bell, deadline)
+                    ended += slot
+            rings.stop(&self.shared)
+        return ended == self.calls
+
+    def fates(self):
+        """The pairs of how often a call ran, and how it ended: 1 with its value, 2 with its worker, 3 taken back."""
+        return {(self.runs[call], self.ends[call]) for call in range(self.calls)}

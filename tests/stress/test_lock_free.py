@@ -1,4 +1,4 @@
-"""The deque, the injector, the state word and the worker's loop, raced without the GIL. FASTQ_SEED varies the races."""
+"""The deque, the injector, the state word, the worker's loop and the rings, raced with no GIL. FASTQ_SEED varies it."""
 
 import importlib.util
 import os
@@ -73,3 +73,11 @@ def test_no_wake_is_lost_and_a_job_has_one_owner(harness, workers, clients, stea
 
     in_threads(spawn, *[partial(pool.work, i, SEED + 100 + i) for i in range(workers)])
     assert not any(pool.leftovers())
+
+
+@pytest.mark.parametrize("may_spin", [False, True])
+@pytest.mark.parametrize(("workers", "reserve"), [(1, 0), (3, 1), (6, 0)])
+def test_a_call_in_shared_memory_has_one_fate_and_no_wake_is_lost(harness, workers, reserve, may_spin):
+    queue = harness.Processes(workers, reserve, 20_000, may_spin)
+    finished, *_ = in_threads(partial(queue.feed, SEED), *[partial(queue.work, i, SEED + i) for i in range(workers)])
+    assert finished and queue.fates() <= {(1, 1), (1, 2), (0, 3)}

@@ -131,7 +131,8 @@ class Map(_core.MapCore, Generic[T]):
 
     def _collect(self, asked_at: float) -> bool:
         """Offer the results that have come. False at the end."""
-        values, count = [None] * min(self._ahead, _core.MAX_WINDOW), 0  # appending is slow without a GIL
+        values: list[Any] = [None] * min(self._ahead, _core.MAX_WINDOW)  # appending is slow without a GIL
+        count = 0
         for chunk in list(self._chunks):
             count = chunk.take(values, count)
             if chunk.is_spent:

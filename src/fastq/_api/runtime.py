@@ -169,7 +169,7 @@ class Runtime(_core.RuntimeHandle):
         return introspect.stats(self._inner)
 
     def dump(self) -> str:
-        """Each unfinished task, with its name, queue, state and the line at which it waits; then each worker process."""
+        """Each unfinished task's name, queue, state and the line at which it waits, and each worker process."""
         return introspect.dump(self._inner)
 
 

@@ -84,7 +84,7 @@ class BackendThread:
 
 
 def keep_serving(queue: str, turn: Callable[[], object], is_over: Callable[[], bool]) -> None:
-    """Take turns until it is over. One that raises, as when memory runs out, must not leave the queue with no thread."""
+    """Take turns until it is over. One that raises, as when memory runs out, must not end the thread."""
     while not is_over():
         try:
             turn()

@@ -1,7 +1,6 @@
 """trace: each step of each task, in the Trace Event format."""
 
 import contextlib
-import json
 import os
 import threading
 from collections.abc import Iterator
@@ -17,7 +16,9 @@ class _Tracer:
     """Writes each event as it comes, so that memory does not grow."""
 
     def __init__(self, file: TextIO) -> None:
-        self.file = file
+        from json import dumps  # which most programs that import fastq do not need
+
+        self.file, self.dumps = file, dumps
         self.lock = threading.RLock()
         self.pid = os.getpid()
         self.threads: set[int] = set()
@@ -31,12 +32,12 @@ class _Tracer:
             known = {each.native_id: each.name for each in threading.enumerate()}
             self.write(",\n" + self.metadata("thread_name", thread, track or known.get(thread, str(thread))))
         self.write(
-            f',\n{{"ph":"X","name":{json.dumps(name)},"cat":{json.dumps(queue or "")},'
+            f',\n{{"ph":"X","name":{self.dumps(name)},"cat":{self.dumps(queue or "")},'
             f'"ts":{start / 1e3:.3f},"dur":{(end - start) / 1e3:.3f},"pid":{self.pid},"tid":{thread}}}'
         )
 
     def metadata(self, kind: str, thread: int, name: str) -> str:
-        return json.dumps({"ph": "M", "name": kind, "pid": self.pid, "tid": thread, "args": {"name": name}})
+        return self.dumps({"ph": "M", "name": kind, "pid": self.pid, "tid": thread, "args": {"name": name}})
 
     def write(self, text: str) -> None:
         with self.lock:

@@ -68,11 +68,15 @@ class ExecutorBackend(Backend):
         self._events.put(None)
 
     def _serve(self) -> None:
-        keep_serving(self.name, lambda: self._send_next() or self._receive(self._next_event()), lambda: self._stopping)
+        keep_serving(self.name, self._turn, lambda: self._stopping)
         self._high.cancel_all()
         self._low.cancel_all()
         while self._in_flight:
             self._fail(self._in_flight.popitem()[1][1], asyncio.CancelledError())
+
+    def _turn(self) -> None:
+        if not self._send_next():
+            self._receive(self._next_event())
 
     def _next_event(self) -> Event:
         timeout = FIRST_REFCOUNT_MERGE

@@ -17,7 +17,6 @@ class Batch:
     def __init__(self, groups: list[Group], adopts: bool) -> None:
         self._groups, self._adopts = groups, adopts
         self._manifests: dict[tuple[Definition, ...], tuple[object, bytes]] = {}
-        self._boxes: dict[int, Definition] = {}
 
     def __call__(self) -> list[Reply]:
         return [perform(group, partial(outcome_of, group.fn, group=group), result_size) for group in self._groups]
@@ -49,15 +48,11 @@ class Batch:
         return [self._seal(group) for group in self._groups]
 
     def _seal(self, group: Group) -> Group:
-        from fastq._backends.program.manifest import box
-
-        if id(group.fn) not in self._boxes:
-            self._boxes[id(group.fn)] = box(self._definitions, group.fn)
         items = [
             item if ATOMS.issuperset(map(type, item if group.star else [item])) else self._seal_item(item)
             for item in group.items
         ]
-        return group._replace(fn=self._manifest([self._boxes[id(group.fn)]]), items=items)
+        return group._replace(fn=self._manifest([self._definitions.box(group.fn)]), items=items)
 
     def _seal_item(self, item: object) -> SealedItem:
         try:

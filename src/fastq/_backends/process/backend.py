@@ -5,13 +5,11 @@ from __future__ import annotations
 import asyncio
 import logging
 import marshal
-import mmap
 import os
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from contextvars import Context
 from functools import cached_property
-from queue import Empty
 from typing import TYPE_CHECKING, Any
 
 from _fastq_worker import store
@@ -36,7 +34,7 @@ SWEEP_INTERVAL = _core.SWEEP_INTERVAL / 1e9
 
 class ProcessBackend(_core.ProcessCore):
     def __init__(self, runtime: _core.RuntimeCore, spec: ProcessQueue) -> None:
-        super().__init__(runtime, spec.name, spec.workers, reserve=spec.reserve, capacity=spec.capacity, block=spec.block)
+        super().__init__(runtime, spec.name, spec.workers, spec.reserve, spec.capacity, spec.block)
         self._spec = spec
         self._thread = BackendThread(f"fastq-{spec.name}-manager", self._set_up, self._serve, self._request_stop)
         self._pool = Pool(self, spec, self._launch)
@@ -56,7 +54,8 @@ class ProcessBackend(_core.ProcessCore):
         for index, worker in sorted(self._pool.workers.copy().items()):
             task, seconds = calls.get(index, (None, 0.0))
             if worker.pid:
-                found.append((ProcessStats(worker.name, worker.pid, task and _core.task_name(task), seconds), task))
+                name = None if task is None else _core.task_name(task)
+                found.append((ProcessStats(worker.name, worker.pid, name, seconds), task))
         return found
 
     # The manager's life
@@ -70,7 +69,7 @@ class ProcessBackend(_core.ProcessCore):
             self._file = ExtentFile()
             files.callback(self._file.close)
             self._threads = max(1, usable_cpus() // self.concurrency)
-            self.open(mmap.mmap(self._rings_file, 0))
+            self.open(self._rings_file)
             self._files = files.pop_all()
 
     def _request_stop(self) -> None:
@@ -83,16 +82,12 @@ class ProcessBackend(_core.ProcessCore):
             self._dismiss()
 
     def _turn(self) -> None:
-        self._bury()
+        self._pool.bury_ended()
         retry_in = self._pool.grow()  # first, so that a worker starts while its first call is pickled
         has_more = self.serve()
         self._pool.enforce_limits()
         waits = [each for each in (retry_in, self._sweep(), 0 if has_more else None) if each is not None]
         self.wait(min(waits, default=None))
-
-    def _bury(self) -> None:
-        while not self._pool.ended.empty():
-            self._pool.bury(self._pool.ended.get())
 
     def _sweep(self) -> float | None:
         """Let go of what calls have finished with. Returns when to look again, which is less and less often if idle."""
@@ -113,22 +108,24 @@ class ProcessBackend(_core.ProcessCore):
         self.fail_waiting(asyncio.CancelledError)
         busy = {worker for worker, *_ in self.claimed_calls()}
         deadline = Deadline(_core.EXIT_GRACE / 1e9)
+        self._pool.bury_ended()
         while self._pool.workers:
             for index, worker in self._pool.workers.items():
                 if index in busy or not worker.is_ready or deadline.remaining() == 0:
                     worker.is_ready = True  # it has not failed to start
                     worker.kill()
-            with suppress(Empty):
-                self._pool.bury(self._pool.ended.get(timeout=_core.SHUTDOWN_RECHECK / 1e9))
+            self.wait(_core.SHUTDOWN_RECHECK / 1e9)
+            self._pool.bury_ended()
             self.serve()  # a worker may log as it ends
         self.close()
+        vars(self).pop("_snapshots", None)
 
     def _launch(self, index: int) -> WorkerProcess:
         spec, spawn = self._spec, self.spawns
         worker = WorkerProcess(index, f"fastq-{spec.name}-{index}")
 
         def on_end() -> None:
-            self._pool.ended.put(worker)
+            self._pool.ended.append(worker)
             self.wake()
 
         try:

@@ -18,14 +18,12 @@ class ExtentFile:
         self._serials = count(1)
         self._dropped: deque[tuple[int, int]] = deque()  # from any thread
         self._free: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # offsets and bytes held, by pages
-        self.idle_bytes = 0  # that free extents still hold, since reusing memory is far quicker than getting more
 
     def add(self, data: bytes) -> _core.Extent:
         self.collect()
-        pages, held = pages_for(len(data)), 0
+        pages = pages_for(len(data))
         if self._free[pages]:
-            offset, held = self._free[pages].pop()
-            self.idle_bytes -= held
+            offset, _ = self._free[pages].pop()
         else:
             offset, self._pages = self._pages * store.PAGE, self._pages + pages
         extent = _core.Extent(next(self._serials) << 32 | offset // store.PAGE, len(data), self._dropped.append)
@@ -36,10 +34,9 @@ class ExtentFile:
         while self._dropped:
             location, size = self._dropped.popleft()
             self._free[pages_for(size)].append((store.offset_of(location), size))
-            self.idle_bytes += size
 
     def give_back(self) -> None:
-        """The memory of the extents that are free."""
+        """The memory of the extents that are free. Until then they keep it, since fresh memory is far slower."""
         self.collect()
         for pages, extents in self._free.items():
             if pages * store.PAGE >= mmap.ALLOCATIONGRANULARITY:
@@ -47,7 +44,6 @@ class ExtentFile:
                     if held:
                         _platform.discard(self.file, offset, pages * store.PAGE)
             extents[:] = [(offset, 0) for offset, _ in extents]
-        self.idle_bytes = 0
 
     def close(self) -> None:
         os.close(self.file)

@@ -2,8 +2,8 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
-from queue import SimpleQueue
 
 from fastq import _core
 from fastq._backends.process.workers import WorkerProcess
@@ -16,7 +16,7 @@ class Pool:
 
     def __init__(self, queue: _core.ProcessCore, spec: ProcessQueue, launch: Callable[[int], WorkerProcess]) -> None:
         self.workers: dict[int, WorkerProcess] = {}
-        self.ended: SimpleQueue[WorkerProcess] = SimpleQueue()
+        self.ended: deque[WorkerProcess] = deque()  # from any thread
         self._queue, self._launch = queue, launch
         ordinary = spec.workers - spec.reserve
         self._places = range(ordinary), range(ordinary, spec.workers)
@@ -25,7 +25,7 @@ class Pool:
         self._retry_at = 0.0
 
     def grow(self) -> float | None:
-        """Start a worker for each unfinished call, as far as there are places. Returns when to try again, in seconds."""
+        """Start a worker for each unfinished call, as far as there are places. Returns seconds until a retry."""
         if len(self.workers) == self._queue.workers:
             return None
         if (pause := self._retry_at - time.monotonic()) > 0 and self._can_serve_low():
@@ -50,11 +50,14 @@ class Pool:
         self.workers[index].is_ready, self.workers[index].kept = True, None
         self._killed_starts = 0
 
-    def bury(self, worker: WorkerProcess) -> None:
-        """It has ended."""
+    def bury_ended(self) -> None:
+        while self.ended:
+            self._bury(self.ended[0])
+
+    def _bury(self, worker: WorkerProcess) -> None:
         self._queue.read_last_events(worker.index)
-        self._queue.vacate(worker.index, lambda task: self._died(worker, f"while it ran task {_core.task_name(task)!r}"))
-        del self.workers[worker.index]
+        self._queue.vacate(worker.index, lambda task: self._died(worker, f"as it ran {_core.task_name(task)!r}"))
+        del self.workers[self.ended.popleft().index]  # only now, so that an error above is followed by another try
         worker.close()
         if not worker.is_ready:
             self._failed_to_start(worker)

@@ -10,8 +10,8 @@ from _fastq_worker.errors import noted
 from _fastq_worker.pickling import CachedFunction
 from fastq import _core
 from fastq._backends.process.extents import ExtentFile
-from fastq._backends.program.definitions import Definition, Definitions, is_named
-from fastq._backends.program.manifest import Manifest, box
+from fastq._backends.program.definitions import Definition, Definitions, is_named, key_of
+from fastq._backends.program.manifest import Manifest
 from fastq._backends.program.pieces import Piece
 from fastq._core import Extent, ProgramSnapshot
 
@@ -22,15 +22,15 @@ class Snapshots:
     def __init__(self, cache: dict[Hashable, ProgramSnapshot], file: ExtentFile, spawns: Callable[[], int]) -> None:
         self.definitions = Definitions()
         self._cache, self._file, self._spawns = cache, file, spawns
-        self._boxes: weakref.WeakValueDictionary[Hashable, Definition] = weakref.WeakValueDictionary()
         self._seen: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._new_count = self._new_bytes = 0  # since the last sweep
+        self._swept_at = 0  # as a count of spawns
 
     def pack(
         self, fn: Any, call: tuple[Any, ...], is_plain: bool, is_item: bool, spawn: int
     ) -> tuple[ProgramSnapshot | None, Extent | None, int]:
         is_kept = is_item or is_function(fn) or self._was_seen(fn)
-        roots, pickled, before = [self._box(fn)] if is_kept else [], None, self._new_bytes
+        roots, pickled, before = [self.definitions.box(fn)] if is_kept else [], None, self._new_bytes
         if not (is_plain and is_kept):
             data, needs = self._dump_call(None if is_kept else fn, call)
             roots, pickled = roots + needs, self._file.add(data)
@@ -38,11 +38,11 @@ class Snapshots:
         snapshot = self._snapshot(key, roots, spawn) if roots else None
         size = self._new_bytes - before + (pickled.size if pickled else 0)
         if self._new_count > _core.MAX_SNAPSHOTS or self._new_bytes > _core.MAX_SNAPSHOT_BYTES:
-            self.sweep(but=key)
+            self.sweep()
         return snapshot, pickled, size
 
     def of(self, fn: object, spawn: int) -> ProgramSnapshot:
-        return self._snapshot(key_of(fn), [self._box(fn)], spawn)
+        return self._snapshot(key_of(fn), [self.definitions.box(fn)], spawn)
 
     def _dump_call(self, fn: object, call: tuple[Any, ...]) -> tuple[bytes, list[Definition]]:
         try:
@@ -60,11 +60,6 @@ class Snapshots:
             self._seen[id(subject)] = subject
         return False
 
-    def _box(self, fn: object) -> Definition:
-        if (known := self._boxes.get(key_of(fn))) is None:
-            known = self._boxes[key_of(fn)] = box(self.definitions, fn)
-        return known
-
     def _snapshot(self, key: Hashable, roots: list[Definition], spawn: int) -> ProgramSnapshot:
         old, now = self._cache.get(key), self._spawns()
         if old is not None and old.checked < spawn and old.contents.is_guarded and old.holds():
@@ -74,8 +69,8 @@ class Snapshots:
         manifest = Manifest(self.definitions, roots, spawn, now)
         extent = old.extent if old and manifest.is_like(old.contents) else self._file.add(manifest.encode(self._place))
         self._new_count += old is None or extent is not old.extent
-        self._cache[key] = new = ProgramSnapshot(extent, manifest, manifest.guards, manifest.is_guarded, manifest.checked)
-        return new
+        self._cache[key] = ProgramSnapshot(extent, manifest, manifest.guards, manifest.is_guarded, manifest.checked)
+        return self._cache[key]
 
     def _place(self, piece: Piece) -> bytes | int:
         if piece.size <= _core.MAX_INLINE_PIECE:
@@ -86,11 +81,14 @@ class Snapshots:
         location: int = piece.extent.location
         return location
 
-    def sweep(self, but: Hashable = None) -> bool:
-        """Keep only the snapshots that hold nothing which the program has dropped. Returns whether any is left."""
+    def sweep(self) -> bool:
+        """Drop the unused snapshots that may hold what the program has dropped. Returns whether any is left."""
         for key, snapshot in self._cache.copy().items():
-            if key is not None and key != but and not (is_lasting(snapshot.contents) and snapshot.holds()):
+            is_unused = key is not None and snapshot.checked <= self._swept_at
+            if is_unused and not (is_lasting(snapshot.contents) and snapshot.holds()):
                 del self._cache[key]
+                self._new_count += 1
+        self._swept_at = self._spawns()
         if self._new_count:
             self._cache.pop(None, None)  # the next environment tells the workers what to forget
         self._new_count = self._new_bytes = 0
@@ -101,10 +99,6 @@ def is_function(fn: object) -> bool:
     if isinstance(fn, BuiltinFunctionType):
         return isinstance(fn.__self__, ModuleType | None)
     return isinstance(fn, FunctionType | type | CachedFunction) or is_named(fn)
-
-
-def key_of(fn: object) -> Hashable:
-    return (id(fn.__self__), id(fn.__func__)) if isinstance(fn, MethodType) else id(fn)
 
 
 def is_lasting(manifest: Manifest) -> bool:

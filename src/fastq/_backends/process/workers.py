@@ -10,11 +10,14 @@ import _fastq_worker
 from _fastq_worker import platform
 from fastq import _core, _platform
 
+PACKAGES = os.path.dirname(os.path.dirname(_fastq_worker.__file__))
 # It finds the very package that the parent has, and leaves no name behind in __main__.
-BOOTSTRAP = (
-    "__import__('sys').path.insert(0, {!r}); __import__('_fastq_worker'); __import__('sys').path.pop(0); "
-    "__import__('_fastq_worker.main').main.main()"
-).format(os.path.dirname(os.path.dirname(_fastq_worker.__file__)))
+BOOTSTRAP = f"""
+__import__("sys").path.insert(0, {PACKAGES!r})
+__import__("_fastq_worker")
+__import__("sys").path.pop(0)
+__import__("_fastq_worker.main").main.main()
+"""
 
 
 class WorkerProcess:

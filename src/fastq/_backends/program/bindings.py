@@ -56,7 +56,7 @@ class Binding(NamedTuple):
 
 def bindings_of(definition: Definition, value: Any, definitions: Definitions, guards: Guards) -> Iterator[Binding]:
     """The guards fail when there may be others. A name that has been unbound since it was sent is one too."""
-    names: Iterable[str] = ()
+    names: Iterable[str]
     if isinstance(value, CellType):
         names = ["cell_contents"]
     elif isinstance(value, type):
@@ -67,13 +67,16 @@ def bindings_of(definition: Definition, value: Any, definitions: Definitions, gu
     elif isinstance(value, ModuleType):
         guards.watch(vars(value))
         names = vars(value).keys() - NOT_COPIED
-    for name in {**dict.fromkeys(names), **({} if isinstance(value, dict) else definition.records)}:
+    else:
+        return
+    for name in {**dict.fromkeys(names), **definition.records}:
         yield Binding(definition, name, value)
 
 
 def class_names(kind: type, guards: Guards) -> list[str]:
-    with contextlib.suppress(Exception):
-        kind.__annotations__  # noqa: B018 - from Python 3.14 this computes them
+    if vars(kind).get("__annotate_func__"):
+        with contextlib.suppress(Exception):
+            kind.__annotations__  # noqa: B018 - from Python 3.14 this computes them
     guards.watch(kind)
     own = dict(vars(kind))
     names = [

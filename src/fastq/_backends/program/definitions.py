@@ -6,10 +6,11 @@ import marshal
 import re
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import count
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -17,16 +18,13 @@ import cloudpickle
 from _fastq_worker import skeletons
 from _fastq_worker.pickling import CachedFunction, Pickler, Reduced
 
-BUILT_IN_TYPES = frozenset(map(id, vars(sys.modules["types"]).values()))  # which cloudpickle knows by name
-IS_HEAP_TYPE = 1 << 9
+IS_IMMUTABLE_TYPE = 1 << 8  # a flag that no class statement sets
 
 
 class Definition:
-    """It does not keep its object alive, except one that cannot be watched and refers to nothing that could be."""
-
-    def __init__(self, token: int) -> None:
+    def __init__(self, token: int, get: Callable[[], Any]) -> None:
         self.token = token
-        self.get: Callable[[], Any] = lambda: None
+        self.get = get  # its object, or None for a cell or namespace that only a function reaches
         self.skeleton = b""
         self.name: str | None = None  # in the script
         self.needs: list[Definition] = []  # for its skeleton
@@ -39,8 +37,8 @@ class Definitions:
 
     def __init__(self) -> None:
         self.by_token: weakref.WeakValueDictionary[int, Definition] = weakref.WeakValueDictionary()
-        self._by_id: weakref.WeakValueDictionary[int, Definition] = weakref.WeakValueDictionary()
-        self._lasting: dict[int, Definition] = {}
+        self._by_id: weakref.WeakValueDictionary[Hashable, Definition] = weakref.WeakValueDictionary()
+        self._lasting: dict[Hashable, Definition] = {}
         self._tokens = count(1)
 
     def next_token(self) -> int:
@@ -73,19 +71,27 @@ class Definitions:
         if known is not None and known.get() is value and (known.code is None or known.code is value.__code__):
             return known
         if type(value) is object:
-            return self._add(value, Reduced(object), keeps=True)
+            return self._add(id(value), Reduced(object), lambda: value)
         if is_importable(value):
             return None
-        definition = self._add(value, self._skeleton(value))
+        definition = self._add(id(value), self._skeleton(value))
         definition.code = value.__code__ if type(value) is FunctionType else None
         definition.name = value.__qualname__ if is_named(value) and value.__module__ == "__main__" else None
-        key, lasting, by_id = id(value), self._lasting, self._by_id
-        definition.get = weakref.ref(value, lambda _: (lasting.pop(key, None), by_id.pop(key, None)))
-        lasting[key] = definition
+        definition.get = self._watch(id(value), definition, value)
         return definition
 
-    def of_cell(self, cell: CellType, keeps: bool = False) -> Definition:
-        return self._by_id.get(id(cell)) or self._add(cell, Reduced(skeletons.empty_cell), keeps)
+    def of_cell(self, cell: CellType) -> Definition:
+        return self._by_id.get(id(cell)) or self._add(id(cell), Reduced(skeletons.empty_cell))
+
+    def box(self, fn: object) -> Definition:
+        """A cell that holds the function, so that any callable is just a captured value."""
+        if known := self._by_id.get(key := (key_of(fn),)):
+            return known
+        definition = self._add(key, Reduced(skeletons.empty_cell), lambda: CellType(fn))
+        with suppress(TypeError):
+            get = self._watch(key, definition, fn)
+            definition.get = lambda: CellType(get())
+        return definition
 
     def of_namespace(self, namespace: dict[str, Any]) -> Definition:
         if known := self._by_id.get(id(namespace)):
@@ -93,18 +99,24 @@ class Definitions:
         module, names = module_of(namespace), ("__name__", "__package__", "__file__")
         basics = {name: namespace[name] for name in names if isinstance(namespace.get(name), str)}
         is_script = module is sys.modules["__main__"]
-        definition = self._add(namespace, Reduced(skeletons.script if is_script else dict, basics), module is not None)
+        definition = self._add(id(namespace), Reduced(skeletons.script if is_script else dict, basics))
         if module is not None:
-            self._lasting[id(namespace)] = definition
+            self._lasting[id(namespace)], definition.get = definition, lambda: namespace
         return definition
 
-    def _add(self, value: object, skeleton: Reduced, keeps: bool = False) -> Definition:
-        definition = Definition(self.next_token())
+    def _watch(self, key: Hashable, definition: Definition, value: Any) -> Callable[[], Any]:
+        """Keep the definition for as long as the value lives. Returns a weak reference to that."""
+        lasting, by_id = self._lasting, self._by_id
+        parts = (value.__func__, value.__self__) if isinstance(value, MethodType) else (value,)
+        first, *rest = [weakref.ref(part, lambda _: (lasting.pop(key, None), by_id.pop(key, None))) for part in parts]
+        lasting[key] = definition
+        return (lambda: MethodType(first(), rest[0]())) if rest else first  # type: ignore[arg-type]
+
+    def _add(self, key: Hashable, skeleton: Reduced, get: Callable[[], Any] = lambda: None) -> Definition:
+        definition = Definition(self.next_token(), get)
         definition.skeleton, definition.needs = self.dumps(skeleton)
         definition.needs += getattr(skeleton, "needs", ())
-        if keeps:
-            definition.get = lambda: value
-        self.by_token[definition.token] = self._by_id[id(value)] = definition
+        self.by_token[definition.token] = self._by_id[key] = definition
         return definition
 
     def _skeleton(self, value: Any) -> Reduced:
@@ -137,6 +149,11 @@ class Definitions:
         return Reduced(skeletons.class_, type(kind), kind.__name__, kind.__qualname__, bases, body, copied)
 
 
+def key_of(fn: object) -> Hashable:
+    """A bound method is made afresh for each use."""
+    return (id(fn.__self__), id(fn.__func__)) if isinstance(fn, MethodType) else id(fn)
+
+
 def module_of(namespace: dict[str, Any]) -> ModuleType | None:
     module = sys.modules.get(str(namespace.get("__name__")))
     return module if getattr(module, "__dict__", None) is namespace else None
@@ -160,7 +177,7 @@ def is_named(value: Any) -> bool:
 
 
 def is_importable(value: Any) -> bool:
-    if isinstance(value, type) and (not value.__flags__ & IS_HEAP_TYPE or id(value) in BUILT_IN_TYPES):
+    if isinstance(value, type) and value.__flags__ & IS_IMMUTABLE_TYPE:
         return True
     if not isinstance(value, ModuleType):
         return is_named(value) and (module := sys.modules[value.__module__]) is not sys.modules["__main__"] and (

@@ -2,7 +2,6 @@
 
 import marshal
 from collections.abc import Callable, Iterable
-from types import CellType
 from typing import Any
 
 from fastq._backends.program.bindings import Binding, bindings_of
@@ -12,11 +11,6 @@ from fastq._core import MISSING, Guards
 
 Key = tuple[Definition, str]
 ATTEMPTS = 3  # to pickle a value that another thread changes meanwhile
-
-
-def box(definitions: Definitions, fn: object) -> Definition:
-    """A cell that holds the function, so that any callable is just a captured value."""
-    return definitions.of_cell(CellType(fn), keeps=True)
 
 
 class Manifest:
@@ -82,7 +76,8 @@ class Manifest:
 
     def _sharing(self) -> list[Piece]:
         """Some pieces that have an object in common. The largest is only looked into, never gone through."""
-        pieces = sorted({piece: None for piece in self._pieces.values() if piece.mutables}, key=lambda p: len(p.mutables))
+        pieces = [piece for piece in dict.fromkeys(self._pieces.values()) if piece.mutables]
+        pieces.sort(key=lambda piece: len(piece.mutables))
         holders: dict[int, Piece] = {}
         for piece in pieces:
             if others := {holders[address]: None for address in holders.keys() & piece.mutables.keys()}:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from _fastq_worker.pickling import DEFINED, REDUCERS, Pickler, Reduced, module_of_generator
 from fastq._backends.program.bindings import Binding
-from fastq._backends.program.definitions import Definition, Definitions
+from fastq._backends.program.definitions import Definition, Definitions, key_of
 from fastq._core import MISSING, Guards, Inspector, Mutability
 
 # Objects of these have no state that a program changes, or are pickled by name.
@@ -27,7 +27,9 @@ IMMUTABLE_NAMES = frozenset({
 def mutability_of(value: object) -> Mutability:
     kind = type(value)
     is_constant = issubclass(kind, (*DEFINED, enum.Enum, Reduced)) or module_of_generator(value)
-    return Mutability.IMMUTABLE if is_constant or has_immutable_name(kind.__module__, kind.__name__) else by_pickling(kind)
+    if is_constant or has_immutable_name(kind.__module__, kind.__name__):
+        return Mutability.IMMUTABLE
+    return by_pickling(kind)
 
 
 @lru_cache(1024)
@@ -48,7 +50,7 @@ class Record(NamedTuple):
     """What was last sent for a binding. It keeps none of the program's objects alive."""
 
     version: int
-    fingerprint: tuple[int, ...]
+    fingerprint: tuple[object, ...]
     piece: "weakref.ref[Piece]"
 
 
@@ -77,7 +79,7 @@ class Piece:
         self.content_guards = Guards() if is_constant else inspector.guards
         self.mutables = {} if is_constant or self.is_error else inspector.mutables
         # An equal value that is another object counts as a change too: a worker's copy may no longer be equal.
-        identities = [id(value) for value, each in zip(self.values, bindings, strict=True) if each.name[0] != "<"]
+        identities = [key_of(value) for value, each in zip(self.values, bindings, strict=True) if each.name[0] != "<"]
         self.fingerprint = hash(self.data), *identities
         self.size = len(self.data)
 

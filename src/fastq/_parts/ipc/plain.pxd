@@ -3,12 +3,14 @@
 # Neither direction runs Python code, so no signal handler can interrupt them, and any thread may use them.
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_FromKindAndData, PyUnicode_KIND
 from libc.stdint cimport uint16_t
 from libc.string cimport memcpy
 
+cimport fastq._parts.platform.capi as capi
 cimport fastq._parts.tuning as tuning
 
 cdef enum:
@@ -50,7 +52,7 @@ cdef inline bint put_length(Writer* writer, char tag, Py_ssize_t length) noexcep
     return length < tuning.MAX_PLAIN_BYTES and put(writer, tag, &short, sizeof(short))
 
 
-cdef inline bint put_array(Writer* writer, char tag, const void* data, Py_ssize_t length, int width) noexcept:
+cdef inline bint put_buffer(Writer* writer, char tag, const void* data, Py_ssize_t length, int width) noexcept:
     if not put_length(writer, tag, length) or (length + 1) * width > writer.end - writer.at:
         return False
     writer.at += -<size_t>writer.at & (width - 1)
@@ -86,9 +88,9 @@ cdef inline bint write(Writer* writer, value) except -1:
         real = value
         return put(writer, FLOAT, &real, sizeof(real))
     if type(value) is str:
-        return put_array(writer, PyUnicode_KIND(value), PyUnicode_DATA(value), len(<str>value), PyUnicode_KIND(value))
+        return put_buffer(writer, PyUnicode_KIND(value), PyUnicode_DATA(value), len(<str>value), PyUnicode_KIND(value))
     if type(value) is bytes:
-        return put_array(writer, BYTES, PyBytes_AS_STRING(value), len(<bytes>value), 1)
+        return put_buffer(writer, BYTES, PyBytes_AS_STRING(value), len(<bytes>value), 1)
     if type(value) is tuple:
         return write_items(writer, TUPLE, <tuple>value)
     if type(value) not in (list, dict) or len(value) >= tuning.MAX_PLAIN_BYTES or not is_first_use(writer, value):
@@ -100,10 +102,15 @@ cdef inline bint write(Writer* writer, value) except -1:
 
 
 cdef inline bint write_items(Writer* writer, char tag, tuple items) except -1:
-    if not put_length(writer, tag, len(items)):
+    return write_array(writer, tag, capi.tuple_items(items), len(items))
+
+
+cdef inline bint write_array(Writer* writer, char tag, PyObject** items, Py_ssize_t count) except -1:
+    cdef Py_ssize_t i
+    if not put_length(writer, tag, count):
         return False
-    for item in items:
-        if not write(writer, item):
+    for i in range(count):
+        if not write(writer, <object>items[i]):
             return False
     return True
 

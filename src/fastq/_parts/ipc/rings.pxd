@@ -45,7 +45,7 @@ cdef enum:  # a slot's flags
     IS_HIGH = 1
     TELLS_START = 2   # the parent wants a STARTED event
     ARGUMENTS = 4     # the payload is the tuple of arguments
-    STORED = 8        # the payload is where the pickled call is; with neither, it is (args, keywords, decimal's settings)
+    STORED = 8        # it is where the pickled call is; with neither, it is (args, keywords, decimal's settings)
 
 cdef enum:  # a slot's cancel
     ASKED = 1
@@ -270,6 +270,12 @@ cdef inline word peek(Mailbox* mailbox) noexcept nogil:
     return mailbox.events[head % tuning.EVENT_RING_SIZE] if head < atomics.load(&mailbox.tail) else 0
 
 
+cdef inline void prefetch_result(Rings* rings, Mailbox* mailbox, word ahead) noexcept nogil:
+    """Of an event that has been published."""
+    cdef word event = mailbox.events[(mailbox.head + ahead) % tuning.EVENT_RING_SIZE]
+    os.prefetch(<word>&rings.slots[event >> 3 & rings.mask])
+
+
 cdef inline void pop(Mailbox* mailbox) noexcept nogil:
     atomics.store_release(&mailbox.head, mailbox.head + 1)
 
@@ -308,7 +314,8 @@ cdef inline void stop(Rings* rings) noexcept nogil:
 # For a worker
 
 cdef inline bint has_calls(Worker* worker) noexcept nogil:
-    return waiting(worker.rings, HIGH) > 0 or worker.index < worker.rings.first_reserved and waiting(worker.rings, LOW) > 0
+    cdef bint serves_low = worker.index < worker.rings.first_reserved
+    return waiting(worker.rings, HIGH) > 0 or serves_low and waiting(worker.rings, LOW) > 0
 
 
 cdef inline bint has_news(void* worker) noexcept nogil:

@@ -9,6 +9,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdint.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -40,6 +41,13 @@ static inline void fq_wait_on(uint32_t *word, uint32_t expected, int64_t deadlin
 
 /* A file in memory with no name, so that nothing is left of it however its users end. -1 on error. */
 static inline int fq_memory_file(void) { return syscall(SYS_memfd_create, "fastq", MFD_CLOEXEC); }
+
+/* Python's mmap would keep a descriptor for as long as the mapping. NULL on error. */
+static inline void *fq_map_shared(int file, size_t size) {
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+#define fq_unmap(memory, size) ((void)munmap(memory, size))
 
 static inline void fq_die_with_parent(void) { prctl(PR_SET_PDEATHSIG, (unsigned long)SIGKILL); }
 

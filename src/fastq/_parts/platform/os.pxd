@@ -13,6 +13,8 @@ cdef extern from "os.h" nogil:
     void shared_futex_wait "fq_shared_futex_wait"(uint32_t* word, uint32_t expected, int64_t deadline)
     void shared_futex_wake "fq_shared_futex_wake"(uint32_t* word)
     int memory_file "fq_memory_file"()
+    void* map_shared "fq_map_shared"(int file, size_t size)
+    void unmap "fq_unmap"(void* memory, size_t size)
     void die_with_parent "fq_die_with_parent"()
     uint64_t directory_id "fq_directory_id"()
     void sleep "fq_sleep"(int64_t nanoseconds)

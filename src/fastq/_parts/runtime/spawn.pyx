@@ -247,7 +247,8 @@ cdef object spawn_method(RuntimeHandle handle, PyObject** args, Py_ssize_t count
     return spawn_on(<PyObject*>handle._inner, thread_local(), args, count, names, LIFO)
 
 
-cdef const char* SPAWN_METHOD_DOC = b"""spawn($self, work, /, *args, priority=None, queue=None, name=None, time_limit=None)
+cdef const char* SPAWN_METHOD_DOC = b"""\
+spawn($self, work, /, *args, priority=None, queue=None, name=None, time_limit=None)
 --
 
 As fastq.spawn."""

@@ -1,4 +1,4 @@
-# A limit on the time from a task's start. A process queue keeps its calls' limits itself, as only it knows their starts.
+# A limit on the time from a task's start. A process queue keeps its own, as only it knows when calls start.
 cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t

@@ -67,6 +67,10 @@ cdef class BaseQueue:
         """Finish some tasks whose results have come, on this thread. False if there were none."""
         return False
 
+    cdef bint has_spare_cpu(self) noexcept:
+        """Whether a thread could spin without taking a CPU from its worker processes."""
+        return True
+
     cdef void stop_polling(self) noexcept:
         """Somebody waits for a task, and is not going to poll."""
 

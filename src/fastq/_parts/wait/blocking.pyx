@@ -44,7 +44,7 @@ cdef object block(Wait wait, timeout):
         if result is NOT_YET and tls.worker != NULL and timeout is None:
             wait.run_inline(tls)
             result = wait.poll()
-        if result is NOT_YET and spin_for_wake(tls):
+        if result is NOT_YET and (queue is None or queue.has_spare_cpu()) and spin_for_wake(tls):
             result = wait.poll()
         if result is not NOT_YET:
             return result

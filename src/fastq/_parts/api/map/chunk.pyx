@@ -124,8 +124,8 @@ cdef class Chunk:
     def take(self, list values not None, Py_ssize_t count):
         """Move the results that have come to values, from count on, and return the new count.
 
-        It stops at a failure that ends the map, and raises it if there are no values before it. It takes only a part of what memory
-        allows, so that workers can go on while the consumer works through that.
+        It stops at a failure that ends the map, and raises it if there are no values before it. It takes only a part
+        of what memory allows, so that workers can go on while the consumer works through that.
         """
         cdef PyObject* result
         cdef word first = self.first, before = count
@@ -213,9 +213,8 @@ cdef class Chunk:
         if atomics.load(&self.cancelled):
             cancel_task(task, state.CANCEL)
 
-    def deliver(self, Py_ssize_t index, value, Py_ssize_t size=0):
-        """It takes at least size bytes."""
-        self.put(self.checked(index), new_reference(value), NULL, size)
+    def deliver(self, Py_ssize_t index, value):
+        self.put(self.checked(index), new_reference(value), NULL)
 
     def fail(self, Py_ssize_t index, error, bint ends_map=False):
         cdef ItemError failed = ItemError.__new__(ItemError)

@@ -20,7 +20,7 @@ cdef class MapJob:
     cdef readonly bint is_high
     cdef bint ordered
     cdef bint goes_on          # after an item has failed
-    cdef readonly word time_limit       # of each item, or 0
+    cdef word time_limit       # of each item, or 0
     cdef word first_spawn      # for a process queue: its count of spawns when the map began,
     cdef object snapshot       # and the function as it was then
     cdef word max_bytes

@@ -57,7 +57,6 @@ cdef inline ChunkFeed feed_of(BaseTask task):
 @cython.no_gc_clear
 cdef class ProcessCalls(Backend):
     cdef rings.Rings shared
-    cdef object memory     # that they are in
     cdef word is_open
     cdef word is_summoned  # the manager has something to do
     cdef word enforce_at   # when it is to look at time limits and kills
@@ -168,7 +167,8 @@ cdef class ProcessCalls(Backend):
             return False
         spin.lock_object(&self.lock)
         cdef word index = self.find(task, 0)
-        cdef bint is_taken = index >= 0 and self.calls[index].item < 0 and rings.revoke(&self.shared, index, rings.WAITING)
+        cdef bint is_taken = index >= 0 and self.calls[index].item < 0
+        is_taken = is_taken and rings.revoke(&self.shared, index, rings.WAITING)
         if is_taken:
             call = self.release_slot(index)
         spin.unlock_object(&self.lock)
@@ -219,7 +219,7 @@ cdef class ProcessCalls(Backend):
         return index < 0
 
     def claimed_calls(self):
-        """(worker, slot, task, seconds since it started, whether it has ended) of each call that a worker has claimed."""
+        """(worker, slot, task, seconds since it started, whether it has ended) of each call that a worker has."""
         cdef list found = []
         cdef word index, worker, started_at = 0
         for index in range(self.shared.mask + 1 if self.is_live() else 0):

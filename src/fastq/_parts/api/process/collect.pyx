@@ -65,6 +65,8 @@ cdef class ProcessCollector(ProcessFeeder):
                     self.summon()
                 break
             self.is_held[worker] = True
+            if count + tuning.PREFETCH_DISTANCE < available:
+                rings.prefetch_result(&self.shared, mailbox, tuning.PREFETCH_DISTANCE)
             spin.unlock_object(&self.lock)
             self.deal_with(worker, event)
             count += 1
@@ -73,7 +75,8 @@ cdef class ProcessCollector(ProcessFeeder):
     cdef inline bint needs_manager(self, word event) noexcept:
         if event & 7 != rings.VALUE_EVENT:
             return event & 7 != rings.STARTED_EVENT
-        return atomics.load_relaxed(&tracing) or has(<BaseTask>self.calls[event >> 3 & self.shared.mask].task, state.HAS_CALLBACK)
+        cdef PyObject* task = self.calls[event >> 3 & self.shared.mask].task
+        return atomics.load_relaxed(&tracing) or has(<BaseTask>task, state.HAS_CALLBACK)
 
     cdef inline void deal_with(self, word worker, word event) noexcept:
         """The event leaves the ring before its task ends, since that can run code which waits for a later one."""
@@ -160,12 +163,14 @@ cdef class ProcessCollector(ProcessFeeder):
             atomics.store(&self.was_polled, True)
         return count
 
+    cdef bint has_spare_cpu(self) noexcept:
+        return self.total_in_flight() < scheduler.cpus.count
+
     cdef inline bint should_spin(self) noexcept:
         """Not if that would take a CPU from a worker or from the manager."""
-        cdef word in_flight = self.total_in_flight()
-        if not in_flight or atomics.load(&self.is_summoned) or scheduler.cpus.count == 1:
+        if not self.total_in_flight() or atomics.load(&self.is_summoned) or scheduler.cpus.count == 1:
             return False
-        if in_flight >= scheduler.cpus.count and atomics.load_relaxed(&self.call_time) > tuning.QUICK_CALL:
+        if not self.has_spare_cpu() and atomics.load_relaxed(&self.call_time) > tuning.QUICK_CALL:
             return False
         return spin.pays(&self.spins)
 

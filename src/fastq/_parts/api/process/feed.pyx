@@ -1,8 +1,8 @@
 # Moving tasks from a process queue's backlog into shared memory, in order.
 #
 # One thread at a time feeds each priority. If it meets a call that needs Python code, it hands that call, and with it
-# the right to feed, to the manager. A thread that finds another feeding just leaves: that one goes on until it has seen,
-# under the lock, that there is nothing more to send or no room.
+# the right to feed, to the manager. A thread that finds another feeding just leaves: that one goes on until it has
+# seen, under the lock, that there is nothing more to send or no room.
 cimport cython
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from cpython.object cimport PyObject
@@ -110,7 +110,7 @@ cdef class ProcessFeeder(ProcessCalls):
         spin.lock_object(&self.lock)
         atomics.bump(&self.spawns)
         cdef bint is_added = add_to_backlog(&self.backlogs[priority], task, self.spawns)
-        # With many calls in flight, results will come and whoever collects them feeds. So this one can wait for a batch.
+        # With many calls in flight, results will come and whoever collects them feeds. So this can wait for a batch.
         cdef bint feeds = (
             self.in_flight[priority] < tuning.EAGER_CALLS * self.workers
             or self.backlogs[priority].length % tuning.FEED_BATCH == 0
@@ -256,6 +256,18 @@ cdef class ProcessFeeder(ProcessCalls):
         arguments = args, keywords, settings
         return fn, arguments, self.write_payload(index, arguments)
 
+    cdef inline bint write_simple_call(self, word index) except -1:
+        """The same for the commonest kind, with no tuples made."""
+        cdef BaseTask task = <BaseTask>self.calls[index].task
+        cdef plain.Writer writer
+        if task.kind > CALL_2 or self.calls[index].item >= 0:
+            return False
+        if type(work_of(task)) is partial or has_decimal(task.context):
+            return False
+        plain.begin(&writer, self.shared.slots[index].payload)
+        self.shared.slots[index].flags = rings.ARGUMENTS
+        return plain.write_array(&writer, plain.TUPLE, task.args, task.kind)
+
     cdef inline bint write_payload(self, word index, tuple arguments) except -1:
         cdef rings.Slot* slot = &self.shared.slots[index]
         cdef plain.Writer writer
@@ -268,9 +280,11 @@ cdef class ProcessFeeder(ProcessCalls):
         cdef SentCall* call = &self.calls[index]
         cdef word now = atomics.load(&self.spawns)
         try:
-            fn, _, is_plain = self.write_call(index)
-            if not is_plain:
-                return False
+            fn = work_of(<BaseTask>call.task)
+            if not self.write_simple_call(index):
+                fn, _, is_plain = self.write_call(index)
+                if not is_plain:
+                    return False
             snapshot = feed_of(<BaseTask>call.task).chunk.job.snapshot if call.item >= 0 else None
             if snapshot is None:
                 if fn is not feeding.fn:
@@ -331,7 +345,8 @@ cdef class ProcessFeeder(ProcessCalls):
 
     cdef inline void flush(self, int priority) noexcept:
         spin.lock_object(&self.lock)
-        cdef bint has_new = atomics.load_relaxed(&self.shared.header.rings[priority].tail) != self.shared.pushed[priority]
+        cdef word* tail = &self.shared.header.rings[priority].tail
+        cdef bint has_new = atomics.load_relaxed(tail) != self.shared.pushed[priority]
         if has_new:
             rings.flush(&self.shared, priority)
         cdef bint needs_manager = (

@@ -59,7 +59,7 @@ cdef class Guards:
     cdef bint watches_process
     cdef uint64_t directory
     cdef int recursion_limit
-    cdef readonly Py_ssize_t cost  # comparisons
+    cdef Py_ssize_t cost           # comparisons
     cdef public bint is_void       # they never hold again
 
     def __cinit__(self):
@@ -91,7 +91,8 @@ cdef class Guards:
 
     def watch_process(self):
         """The working directory and the recursion limit."""
-        self.watches_process, self.directory, self.recursion_limit = True, os.directory_id(), capi.Py_GetRecursionLimit()
+        self.watches_process = True
+        self.directory, self.recursion_limit = os.directory_id(), capi.Py_GetRecursionLimit()
 
     cpdef bint hold(self) except -1:
         cdef Comparison comparison

@@ -1,5 +1,6 @@
 # What the manager of a process queue calls. fastq/_backends/process has the manager itself.
 cimport cython
+from cpython.exc cimport PyErr_SetFromErrno
 from libc.stdlib cimport free
 
 cimport fastq._parts.ipc.rings as rings
@@ -14,13 +15,17 @@ from asyncio import CancelledError
 
 @cython.no_gc_clear
 cdef class ProcessCore(ProcessCollector):
-    def __init__(self, RuntimeCore runtime, name, workers, *, reserve, capacity, block):
+    cdef size_t mapped
+
+    def __init__(self, RuntimeCore runtime, name, workers, reserve, capacity, block):
         Backend.__init__(self, runtime, name, workers, is_remote=True)
         self.concurrency, self.is_polled, self.enforce_at = workers - reserve, True, os.FOREVER
         self.capacity, self.blocks_when_full = None if capacity is None else Semaphore(capacity), block
 
     def __dealloc__(self):
         free(self.is_held)
+        if self.is_open:  # not before, since any thread that has a task may still look
+            os.unmap(self.shared.header, self.mapped)
 
     cdef word slot_count(self) noexcept:
         cdef word count = tuning.MIN_SLOTS
@@ -32,17 +37,19 @@ cdef class ProcessCore(ProcessCollector):
         cdef rings.Rings unused
         return rings.lay_out(&unused, 0, self.slot_count(), self.workers)
 
-    def open(self, memory):
-        """Call once, with that many bytes of zeros."""
-        cdef unsigned char[::1] view = memory
+    def open(self, int file):
+        """Call once, with a file of that many zeros."""
         cdef word index, count = self.slot_count()
         self.calls = <SentCall*>allocate(count * sizeof(SentCall))
         self.free_slots = <word*>allocate(count * sizeof(word))
         self.is_held = <word*>allocate(self.workers * sizeof(word))
         for index in range(count):
             self.free_slots[index] = count - 1 - index
-        self.memory, self.free_count = view, count
-        rings.create(&self.shared, &view[0], count, self.workers, self.workers - self.concurrency)
+        self.mapped, self.free_count = self.memory_size(), count
+        cdef void* memory = os.map_shared(file, self.mapped)
+        if memory == NULL:
+            PyErr_SetFromErrno(OSError)
+        rings.create(&self.shared, memory, count, self.workers, self.workers - self.concurrency)
         self.shared.header.may_spin = scheduler.cpus.count > 1
         atomics.store(&self.is_open, True)
 

@@ -1,0 +1,361 @@
+"""A worker is a lasting copy of the program. Each test is a whole script, run from a file and with -c."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from support import PATIENCE
+
+PRELUDE = """
+import functools, os, sys, time, fastq
+fastq.Runtime(queues=[fastq.ProcessQueue("process", 2), fastq.ProcessQueue("one", 1)]).run()
+def far(fn, *args): return fastq.spawn(fn, *args, queue="one").join()
+def spread(fn, n): return list(fastq.map(fn, range(n), queue="process"))
+"""
+SCRIPTS = {
+    "globals that are rebound, changed in place or deleted": """
+        RATE, TABLE = 1, {"a": [1]}
+        def read(): return RATE, TABLE
+        for change in ["RATE = 2", "TABLE['a'].append(2)", "TABLE['b'] = TABLE.pop('a')", "RATE = 1", "TABLE = 3"]:
+            exec(change)
+            assert far(read) == far(read) == read() == far(lambda: read())
+        del RATE
+        assert type(fastq.spawn(read, queue="one").exception()) is NameError
+    """,
+    "a value that changes back after another function has sent it": """
+        X = "old"
+        def first(): return X
+        def second(): return X
+        assert far(first) == "old"
+        X = "new"; assert far(second) == "new"
+        X = "old"; assert far(first) == "old"
+    """,
+    "objects that only their pickles show to have changed": """
+        import array, collections
+        NUMBERS, ORDER = array.array("i", [1]), collections.OrderedDict(a=1, b=2)
+        def read(): return list(NUMBERS), list(ORDER)
+        assert far(read) == read()
+        NUMBERS[0] = 2; ORDER.move_to_end("a")
+        assert far(read) == read()
+    """,
+    "a worker keeps its copy until the parent's value changes": """
+        SEEN, MODEL, OTHER = [], None, 0
+        def note(n): SEEN.append(n); return list(SEEN), OTHER
+        def predict():
+            global MODEL
+            MODEL = MODEL or os.urandom(8)
+            return MODEL
+        model = far(predict)
+        assert far(note, 1) == ([1], 0)
+        OTHER = 1
+        assert far(note, 2) == ([1, 2], 1) and far(lambda: SEEN) == [1, 2] and far(predict) == model
+        SEEN = []
+        assert far(note, 3) == ([3], 1) and SEEN == [] and MODEL is None
+    """,
+    "caches and captured values last, also once snapshots have been dropped": """
+        @functools.cache
+        def load(): return os.urandom(8)
+        def counter():
+            count = 0
+            def bump():
+                nonlocal count
+                count += 1
+                return count
+            return bump
+        class Model:
+            def predict(self): return vars(self).setdefault("weights", os.urandom(8))
+        bump, model = counter(), Model()
+        far(model.predict)
+        first = far(load), far(bump), far(model.predict)
+        assert [far(lambda: n) for n in range(1000)] == list(range(1000))
+        assert (far(lambda: load()), far(bump) - 1, far(model.predict)) == first
+    """,
+    "globals that share objects share them there too": """
+        class Node: pass
+        NODES = [Node(), Node()]
+        GRAPH, ALIAS, MISSING = {NODES[0]: [NODES[1]]}, NODES, object()
+        def check(value=MISSING): return GRAPH[NODES[0]][0] is NODES[1], ALIAS is NODES, value is MISSING
+        assert far(lambda: len(NODES)) == 2
+        assert far(check) == far(check, MISSING) == (True, True, True) and far(lambda: MISSING) is MISSING
+        NODES.reverse(); GRAPH[NODES[0]] = [NODES[1]]
+        assert far(check) == (True, True, True)
+    """,
+    "results are instances of the parent's classes, which stay untouched": """
+        RATE = 1
+        class Price:
+            made = 0
+            def __init__(self, n): self.n = n; Price.made += 1
+            def total(self): return self.n * RATE
+        before = dict(vars(Price))
+        price = far(Price, 2)
+        RATE = 10
+        assert type(price) is Price and price.total() == 20 and far(lambda: Price) is Price
+        assert dict(vars(Price)) == before and far(Price.total, price) == 20
+        Price.total = lambda self: "patched"
+        assert far(price.total) == "patched"
+    """,
+    "classes of every kind": """
+        import abc, collections, dataclasses, enum, typing
+        T = typing.TypeVar("T")
+        class Shape(abc.ABC):
+            kinds = []
+            def __init_subclass__(cls, sides, **options): Shape.kinds.append((cls.__name__, sides))
+            @abc.abstractmethod
+            def area(self): ...
+        @dataclasses.dataclass(frozen=True)
+        class Square(Shape, sides=4):
+            side: int = 1
+            def area(self): return self.side ** 2
+            @functools.cached_property
+            def twice(self): return 2 * self.area()
+        class Slotted:
+            __slots__ = ("a", "__b")
+            def __init__(self): super().__init__(); self.a = self.__b = 1
+            @property
+            def b(self): return self.__b
+        class Planet(enum.Enum):
+            EARTH = HOME = 6, 1
+            def __init__(self, mass, moons): self.moons = moons
+        class Mode(enum.IntFlag):
+            R = 1; W = 2; RW = 3
+        class Point(typing.NamedTuple):
+            x: int = 0
+        class Box(typing.Generic[T]): pass
+        class IntBox(Box[int]): pass
+        class Meta(type):
+            def __new__(meta, name, bases, body): return super().__new__(meta, name, bases, {**body, "n": body["m"]})
+        class Made(metaclass=Meta): m = 5
+        class Row(typing.TypedDict): a: int
+        Pair = collections.namedtuple("Pair", "a b")
+        def values():
+            return (Square(3), Square(2).twice, Shape.kinds, dataclasses.replace(Square(), side=2), Slotted().b,
+                    Planet["HOME"], Planet.EARTH.moons, Mode.R | Mode.W, Point(), Pair(1, 2), Made.n, Row(a=1),
+                    isinstance(IntBox(), Box), sorted(Shape.__abstractmethods__), list(Point.__annotations__))
+        assert far(values) == values() and far(Slotted).b == 1 and far(lambda same: same, values()) == values()
+    """,
+    "decorated, recursive and generic functions": """
+        import contextlib, xml.dom.minidom
+        def logged(fn):
+            @functools.wraps(fn)
+            def wrapper(*args, extra=1): return fn(*args) + extra
+            return wrapper
+        @logged
+        def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+        @functools.singledispatch
+        def kind(value): return "other"
+        kind.register(int, lambda value: "int")
+        @contextlib.contextmanager
+        def given(): yield WORD
+        WORD = "word"
+        def values():
+            with given() as word:
+                return fib(9), kind(1), kind(""), word, eval("WORD"), xml.dom.minidom.parseString("<a/>").toxml()
+        assert far(values) == values() and far(lambda n: lambda: n + len(WORD), 1)() == 5
+    """,
+    "the initializer shares the script's namespace, and may replace what cannot be pickled": """
+        import threading
+        MODEL, CONNECTION = None, threading.Lock()
+        def load():
+            global MODEL, CONNECTION
+            MODEL, CONNECTION = "loaded", "connected"
+        def use(): return MODEL, CONNECTION
+        with fastq.Runtime(queues=[fastq.ProcessQueue("p", 2, initializer=load, max_tasks=2)]):
+            assert {fastq.spawn(use, queue="p").join() for _ in range(5)} == {("loaded", "connected")}
+        error = fastq.spawn(use, queue="one").exception()
+        assert type(error) is TypeError and "pickling 'CONNECTION'" in error.__notes__[-1]
+    """,
+    "a burst or a map pickles a global once": """
+        class Table:
+            def __reduce__(self):
+                sent.append(1)
+                return bytes, (b"x" * 5_000_000,)
+        table, sent = Table(), []
+        def look(n): return table[n]
+        assert spread(look, 20_000) == [120] * 20_000 and len(sent) == 1
+        fastq.join(*[fastq.spawn(look, n, queue="process") for n in range(20_000)])
+        assert len(sent) < 200
+    """,
+    "what the program drops is freed, here and there": """
+        import weakref
+        class Big:
+            def __del__(self): open(f"freed.{os.getpid()}", "w").close()
+        def once(big): far(lambda: big and None); return weakref.ref(big)
+        gone, worker = once(Big()), far(os.getpid)
+        while gone() or not os.path.exists(f"freed.{worker}"):
+            time.sleep(0.05)
+            far(__import__("gc").collect)
+    """,
+    "random draws do not repeat, and an argument is copied exactly": """
+        from random import Random, random
+        class Simulation:
+            def __init__(self): self.rng = Random(1)
+            def step(self, _=None): time.sleep(0.002); return self.rng.random()
+        RNG, SEEDED = Random(1), [Random(n) for n in range(3)]
+        slowly = lambda draw: lambda _: time.sleep(0.002) or draw()
+        for draw in slowly(random), slowly(RNG.random), slowly(lambda: RNG.random()), Simulation().step:
+            assert len({*spread(draw, 100), *spread(draw, 100), RNG.random()}) == 201
+        assert far(Random.random, Random(1)) == far(Simulation().step) == Random(1).random()
+        assert far(functools.partial(lambda rng: rng.random(), rng=Random(1))) == Random(1).random()
+        assert spread(lambda n: SEEDED[n].random(), 3) == [each.random() for each in SEEDED]
+    """,
+    "exceptions keep their class, attributes, notes, causes and frames": """
+        import dataclasses, json, traceback
+        class Quota(OSError):
+            __slots__ = ("limit",)
+            def __init__(self, user, *, limit):
+                super().__init__(13, f"{user} is over", "file")
+                self.user, self.limit = user, limit
+        @dataclasses.dataclass(frozen=True)
+        class Frozen(Exception): code: int
+        def deep(): json.loads("{")
+        def fail():
+            try:
+                deep()
+            except ValueError as cause:
+                cause.add_note("a note")
+                raise ExceptionGroup("group", [Quota("someone", limit=3), Frozen(1), KeyError("k")]) from cause
+        group = fastq.spawn(fail, queue="one").exception()
+        quota, frozen, key = group.exceptions
+        assert (type(quota), quota.user, quota.limit) == (Quota, "someone", 3) and "over: 'file'" in str(quota)
+        assert frozen == Frozen(1) and key.args == ("k",) and group.__context__ is group.__cause__
+        assert (type(cause := group.__cause__), cause.pos, cause.__notes__) == (json.JSONDecodeError, 1, ["a note"])
+        text = "".join(traceback.format_exception(group))
+        assert "in deep" in text and "in fail" in text and "decoder.py" in text and "_fastq_worker" not in text
+    """,
+    "workers follow the directory, path, variables and modules": """
+        import importlib.util, tempfile
+        home = os.getcwd()
+        for _ in range(2):
+            os.mkdir("inner"); os.chdir("inner"); open("here", "w").close()
+            assert far(os.listdir) == ["here"]
+            os.remove("here"); os.chdir(home); os.rmdir("inner")
+        assert far(os.getcwd) == home
+        os.environ["COLOUR"] = "red"; assert far(os.getenv, "COLOUR") == "red"
+        del os.environ["COLOUR"]; assert far(os.getenv, "COLOUR") is None
+        sys.setrecursionlimit(5000); assert far(sys.getrecursionlimit) == 5000
+        os.mkdir("lib"); sys.path.append("lib"); far(int)
+        for path in "lib/on_path.py", "plugin.txt.py":
+            with open(path, "w") as file: file.write("class Thing: pass\\ndef make(): return Thing()")
+        import on_path
+        spec = importlib.util.spec_from_file_location("plugin", "plugin.txt.py")
+        spec.loader.exec_module(sys.modules.setdefault("plugin", plugin := importlib.util.module_from_spec(spec)))
+        assert type(far(on_path.make)) is on_path.Thing and type(far(plugin.make)) is plugin.Thing
+    """,
+    "log records reach the parent's handlers, at its levels, in the task's context": """
+        import contextvars, logging
+        request, seen = contextvars.ContextVar("request"), []
+        class Handler(logging.Handler):
+            def emit(self, it): seen.append((it.getMessage(), request.get(), it.exc_info and it.exc_info[0]))
+        logging.root.addHandler(Handler())
+        log = logging.getLogger("app")
+        def work():
+            log.info("info %s", 1)
+            try: 1 / 0
+            except ZeroDivisionError: logging.exception("failed", extra={"lock": __import__("threading").Lock()})
+        request.set("a"); far(work)
+        log.setLevel(logging.INFO); request.set("b"); far(work)
+        assert seen == [("failed", "a", ZeroDivisionError), ("info 1", "b", None), ("failed", "b", ZeroDivisionError)]
+    """,
+    "each call has its own context, with decimal's settings": """
+        import decimal
+        def third():
+            value, decimal.getcontext().prec = decimal.Decimal(1) / 3, 2
+            return str(value)
+        assert far(third) == far(third) == "0." + "3" * 28
+        decimal.getcontext().prec = 5
+        assert [far(third), *spread(lambda _: third(), 3)] == ["0.33333"] * 4
+    """,
+    "small values arrive exactly": """
+        shared = []
+        values = [None, True, 2**63, -2**63, -0.0, "", "é€😀\\ud800", b"\\0", (), [[], {1: (2,)}]]
+        for value in values + ["x" * 1030, [0] * 200] + ["€" * n for n in range(510, 525)]:
+            assert repr(far(lambda same: same, value)) == repr(value)
+        assert far(lambda a, b: a is b, shared, shared) and len({*map(id, far(lambda: [[]] * 2))}) == 1
+    """,
+    "a worker imports little, and shares the CPUs for BLAS": """
+        assert not far(lambda: {"asyncio", "fastq", "logging", "cloudpickle", "typing"} & set(sys.modules))
+        os.environ.pop("OMP_NUM_THREADS", None); os.environ["MKL_NUM_THREADS"] = "7"
+        cpus = fastq.ProcessQueue("any").workers
+        names = "OMP_NUM_THREADS", "MKL_NUM_THREADS"
+        assert list(fastq.map(os.getenv, names, queue="process")) == [str(max(1, cpus // 2)), "7"]
+    """,
+}
+
+
+def run(source, tmp_path, form="file"):
+    (path := tmp_path / "script.py").write_text(source := PRELUDE + textwrap.dedent(source))
+    command = [sys.executable, *([path] if form == "file" else ["-c", source])]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=2 * PATIENCE)
+    assert not (done.returncode or done.stderr), done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("form", ["file", "-c"])
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_script(name, form, tmp_path):
+    run(SCRIPTS[name], tmp_path, form)
+
+
+def test_numpys_generators_do_not_repeat(tmp_path):
+    pytest.importorskip("numpy")
+    source = """
+        import numpy as np
+        from numpy.random import rand
+        NEW, OLD = np.random.default_rng(1), np.random.RandomState(1)
+        for draw in lambda: NEW.random(), lambda: OLD.rand(), lambda: rand():
+            assert len({*spread(lambda _: time.sleep(0.005) or draw(), 200), draw()}) == 201
+        assert far(lambda rng: rng.random(), NEW) == NEW.random()
+    """
+    run(source, tmp_path)
+
+
+def test_what_a_call_printed_is_out_before_its_result(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    assert run("far(print, 'worker'); print('parent', flush=True); os._exit(0)", tmp_path) == "worker\nparent\n"
+
+
+def test_a_handler_that_a_module_adds_writes_each_record_once(tmp_path):
+    (tmp_path / "library.py").write_text(
+        "import logging, sys\n"
+        "log = logging.getLogger('library')\n"
+        "log.addHandler(logging.StreamHandler(sys.stdout))\n"
+        "def work(): log.warning('once')"
+    )
+    assert run("import library; far(library.work)", tmp_path) == "once\n"
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_an_executor_queue_sees_its_pools_initializer_and_leaves_classes_alone(tmp_path, method):
+    source = f"""
+        import concurrent.futures, multiprocessing, warnings
+        MODEL, RATE = None, 1
+        def load():
+            global MODEL
+            MODEL = "loaded"
+        def predict(): return MODEL
+        class Price:
+            def total(self): return RATE
+        if __name__ == "__main__":
+            warnings.simplefilter("ignore", DeprecationWarning)
+            pool = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context({method!r}), load)
+            with pool, fastq.Runtime(queues=[fastq.ExecutorQueue("one", pool)]):
+                class Late(Price): pass
+                assert far(predict) == far(lambda: predict()) == "loaded"
+                assert [type(far(kind)) for kind in (Price, Late)] == [Price, Late]
+                RATE = 10
+                assert Price().total() == 10
+    """
+    run(source, tmp_path)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="InterpreterPoolExecutor came with 3.14")
+def test_an_executor_queue_over_subinterpreters(tmp_path):
+    source = """
+        from concurrent.futures import InterpreterPoolExecutor
+        STEP = 2
+        with InterpreterPoolExecutor(2) as pool, fastq.Runtime(queues=[fastq.ExecutorQueue("one", pool)]):
+            assert far(lambda n: [n + STEP], 1) == [3]
+            assert type(fastq.spawn(int, "x", queue="one").exception()) is ValueError
+    """
+    run(source, tmp_path)

@@ -1,0 +1,150 @@
+"""Kills, pauses and interrupts a process queue's workers at random, while calls of every shape go through it.
+
+It checks that no call runs twice, none is lost, only running calls fail, and nothing is left behind. Each call counts
+its runs in a shared file, and some die in the middle of writing their result.
+"""
+
+import argparse
+import faulthandler
+import functools
+import mmap
+import os
+import random
+import signal
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+import fastq
+
+ROUND = 20_000  # calls
+STALL = 60  # seconds for one round
+WORKERS = 3
+
+
+@functools.cache
+def counters(path):
+    with open(path, "r+b") as file:
+        return mmap.mmap(file.fileno(), 0)
+
+
+def value_of(n, shape):
+    return n if shape < 9900 else [n] * 5 if shape < 9950 else {n} if shape < 9995 else bytes([n % 256]) * 300_000
+
+
+def die_in_the_middle(file, buffers, offset):
+    os.pwrite(file, b"".join(buffers)[:100_000], offset)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def call(path, n, shape):
+    counters(path)[n] += 1
+    if shape == 9999 and n % 4 == 0:
+        counters(path)[ROUND + n] = 1
+        os.pwritev = die_in_the_middle
+    if shape == 9998 and n % 16 == 0:
+        time.sleep(0.002)
+    return value_of(n, shape)
+
+
+class Chaos(threading.Thread):
+    def __init__(self, runtime, rng, interval):
+        super().__init__(daemon=True)
+        self.runtime, self.rng, self.interval = runtime, rng, interval
+        self.kills, self.pauses, self.is_over = Counter(), 0, False
+
+    def workers(self):
+        return [each.pid for each in self.runtime.stats()["process"].processes]
+
+    def run(self):
+        while not self.is_over:
+            time.sleep(self.rng.expovariate(1 / self.interval))
+            if len(pids := self.workers()) >= WORKERS:
+                with suppress(ProcessLookupError):
+                    self.strike(self.rng.choice(pids))
+
+    def strike(self, pid):
+        if self.rng.random() < 0.4:
+            os.kill(pid, signal.SIGSTOP)
+            self.pauses += 1
+            time.sleep(self.rng.random() / 200)
+        number = self.rng.choice([signal.SIGKILL] * 3 + [signal.SIGCONT])
+        if pid in self.workers():
+            os.kill(pid, number)
+            self.kills[pid] += number == signal.SIGKILL
+
+
+def one_round(rng, path):
+    """Returns the processes that calls blamed, and how many of those died as they wrote."""
+    runs = counters(path)
+    runs[:] = bytes(2 * ROUND)
+    shapes, cancelled = [rng.randrange(10_000) for _ in range(ROUND)], set()
+    if rng.random() < 0.4:
+        outcomes = list(fastq.try_map(functools.partial(call, path), range(ROUND), shapes, queue="process"))
+    else:
+        tasks = []
+        for n, shape in enumerate(shapes):
+            priority = fastq.HIGH if shape % 50 == 0 else fastq.LOW
+            tasks.append(fastq.spawn(call, path, n, shape, queue="process", priority=priority))
+            if shape % 200 == 1:
+                cancelled.add(victim := max(0, n - rng.randrange(1500)))
+                tasks[victim].cancel(force=rng.random() < 0.3)
+            elif shape % 1000 == 2:
+                fastq.try_join(tasks[n])
+        outcomes = fastq.try_join(*tasks)
+    blamed = []
+    for n, outcome in enumerate(outcomes):
+        if outcome.ok:
+            assert (runs[n], outcome.value) == (1, value_of(n, shapes[n])), (n, runs[n])
+        elif isinstance(outcome.error, fastq.WorkerDied):
+            assert runs[n] <= 1 and "as it ran" in str(outcome.error), outcome
+            blamed.append((int(str(outcome.error).split()[2]), runs[ROUND + n]))
+        else:
+            assert isinstance(outcome.error, fastq.TaskCancelled) and n in cancelled and runs[n] <= 1, outcome
+    assert len(outcomes) == ROUND
+    return blamed
+
+
+def held():
+    children = [path.read_text().split() for path in Path("/proc/self/task").glob("*/children")]
+    return {"files": len(os.listdir("/proc/self/fd")), "children": [*chain(*children)]}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=float, default=1e6, help="run at least this many, such as 1e7")
+    parser.add_argument("--kills", type=int, default=100, help="and kill at least this many workers")
+    parser.add_argument("--seed", type=int, default=os.environ.get("FASTQ_SEED", random.randrange(10**6)))
+    args = parser.parse_args()
+    print(f"seed {args.seed}", flush=True)
+    rng, start, calls, blamed = random.Random(args.seed), time.monotonic(), 0, []
+    with tempfile.NamedTemporaryFile() as file:
+        file.truncate(2 * ROUND)
+        counters(file.name)
+        before = held()
+        with fastq.Runtime(queues=[fastq.ProcessQueue("process", WORKERS + 1, reserve=1)]) as runtime:
+            (chaos := Chaos(runtime, random.Random(rng.random()), interval=0.04)).start()
+            while calls < args.calls or chaos.kills.total() < args.kills:
+                faulthandler.dump_traceback_later(STALL, exit=True)
+                blamed += one_round(rng, file.name)
+                calls += ROUND
+                assert chaos.is_alive()
+            chaos.is_over = True
+            chaos.join()
+        after = held()
+    torn = sum(is_torn for _, is_torn in blamed)
+    assert Counter(pid for pid, is_torn in blamed if not is_torn) <= chaos.kills, "more calls failed than were running"
+    assert (after["files"], after["children"]) == (before["files"], []), (before, after)
+    print(
+        f"{calls:,} calls in {time.monotonic() - start:.0f} s, none run twice or lost; "
+        f"{chaos.kills.total():,} kills, {chaos.pauses:,} pauses and {torn:,} deaths in a write "
+        f"failed {len(blamed):,} calls"
+    )
+
+
+if __name__ == "__main__":
+    main()
