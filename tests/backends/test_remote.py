@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from operator import call
+from time import sleep
 
 import cloudpickle
 import pytest
@@ -171,3 +172,16 @@ def test_dask_reruns_the_task_of_a_lost_worker(far, tmp_path):
     others = [far(abs, -n) for n in range(100)]
     (tmp_path / "go").touch()
     assert fastq.join(task, *others) == ["task", *range(100)]
+
+
+@pytest.mark.parametrize("kind", ["stdlib"], indirect=True)
+def test_results_that_turn_large_hold_back_a_map_on_an_executor(kind, tmp_path):
+    (marks := tmp_path / "marks").touch()
+    results = fastq.map(lambda n: n if n < 20_000 else mark(marks) or bytes(2_000_000), range(20_300), queue="far")
+    ahead = [marks.stat().st_size - (n - 20_000) for n, _ in enumerate(results) if n >= 20_000 and not sleep(0.005)]
+    assert len(ahead) == marks.stat().st_size == 300 and max(ahead) <= 32 + 4 * 3 + 4
+
+
+def test_try_map(kind):
+    outcomes = fastq.try_map(lambda n: [n // (n % 100)], range(1000), queue="far")
+    assert [each.ok for each in outcomes] == [n % 100 != 0 for n in range(1000)]
