@@ -36,19 +36,21 @@ class Group(NamedTuple):
     limits: Limits | None
 
 
-Reply = tuple[list[Any], float]  # the outcomes of a group's first items, and the seconds that they took
+# The outcomes of a group's first items, their sizes if it has limits, and the seconds that they took.
+Reply = tuple[list[Any], list[int], float]
 
 
 def perform(group: Group, call: Callable[[Any], Any], size_of: Callable[[Any], int]) -> Reply:
     """call gives an item's outcome."""
-    start, size, outcomes = perf_counter(), 0, []
+    start, size, outcomes, sizes = perf_counter(), 0, [], []
     for item in group.items:
         outcomes.append(outcome := call(item))
         if group.limits:
-            size += size_of(outcome)
+            sizes.append(size_of(outcome))
+            size += sizes[-1]
             if size > group.limits.bytes or perf_counter() - start > group.limits.seconds:
                 break
-    return outcomes, perf_counter() - start
+    return outcomes, sizes, perf_counter() - start
 
 
 def outcome_of(fn: Callable[..., Any], item: Any, group: Group) -> Any:
@@ -77,7 +79,7 @@ class SealedBatch:
         try:
             fn = replica.load(group.fn).cell_contents
         except BaseException as error:
-            return [Pickled(replica.dump_outcome(None, error))] * len(group.items), 0
+            return [Pickled(replica.dump_outcome(None, error))] * len(group.items), [], 0
 
         def call(item: Any) -> Any:
             try:

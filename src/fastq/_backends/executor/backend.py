@@ -136,14 +136,14 @@ class ExecutorBackend(Backend):
         if (error := asyncio.CancelledError() if future.cancelled() else future.exception()) is not None:
             return self._fail(assignments, error)
         replies = future.result()
-        self._sizes.note_overhead((now - sent) / 1e9 - sum(seconds for _, seconds in replies))
-        for assignment, (outcomes, seconds) in list(zip(assignments, replies, strict=True)):
+        self._sizes.note_overhead((now - sent) / 1e9 - sum(seconds for _, _, seconds in replies))
+        for assignment, (outcomes, sizes, seconds) in list(zip(assignments, replies, strict=True)):
             self._sizes.note_calls(assignment.kind, len(outcomes), seconds)
-            deliver(self, assignment, [batch.open(outcome) for outcome in outcomes])
+            deliver(self, assignment, [batch.open(outcome) for outcome in outcomes], sizes)
             outcomes.clear()  # a traceback, or an executor's idle thread, may keep the list alive
             del assignments[0]
         return None
 
     def _fail(self, assignments: list[Assignment], error: BaseException) -> None:
         for assignment in assignments:
-            deliver(self, assignment, repeat((None, error), len(assignment.calls.items)))
+            deliver(self, assignment, repeat((None, error), len(assignment.calls.items)), [])

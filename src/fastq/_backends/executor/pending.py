@@ -168,18 +168,20 @@ class PendingQueue:
             self._drop_next(is_cancelled=True)
 
 
-def deliver(backend: Backend, assignment: Assignment, outcomes: Iterable[tuple[Any, BaseException | None]]) -> None:
+def deliver(
+    backend: Backend, assignment: Assignment, outcomes: Iterable[tuple[Any, BaseException | None]], sizes: list[int]
+) -> None:
     """Pass on the values and errors of a group's first calls. Only a map's items can be left without."""
     if (pending := assignment.pending) is None:
         for task, (value, error) in zip(assignment.tasks, outcomes, strict=False):
             if not task.done():  # it may have run past its time limit
                 backend.resolve(task, value) if error is None else backend.reject(task, error)
         return
-    for index, outcome in zip_longest(assignment.indices, outcomes):
+    for index, outcome, size in zip_longest(assignment.indices, outcomes, sizes):
         if outcome is None:
             pending.chunk.give_back(index)
         elif outcome[1] is None:
-            pending.chunk.deliver(index, outcome[0])
+            pending.chunk.deliver(index, outcome[0], size)
         else:
             pending.chunk.fail(index, outcome[1])
     pending.slices_out -= 1

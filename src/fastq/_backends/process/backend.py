@@ -71,6 +71,8 @@ class ProcessBackend(_core.ProcessCore):
             self._threads = max(1, usable_cpus() // self.concurrency)
             self.open(self._rings_file)
             self._files = files.pop_all()
+        self._pool.grow()
+        self._snapshots  # noqa: B018 - its slow imports happen now, while the first worker starts
 
     def _request_stop(self) -> None:
         self._stopping = True
@@ -83,7 +85,7 @@ class ProcessBackend(_core.ProcessCore):
 
     def _turn(self) -> None:
         self._pool.bury_ended()
-        retry_in = self._pool.grow()  # first, so that a worker starts while its first call is pickled
+        retry_in = self._pool.grow()  # first, so that workers start while calls are pickled
         has_more = self.serve()
         self._pool.enforce_limits()
         waits = [each for each in (retry_in, self._sweep(), 0 if has_more else None) if each is not None]

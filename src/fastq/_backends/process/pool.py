@@ -20,7 +20,7 @@ class Pool:
         self._queue, self._launch = queue, launch
         ordinary = spec.workers - spec.reserve
         self._places = range(ordinary), range(ordinary, spec.workers)
-        self._wanted = [0, 0]  # of each kind
+        self._wanted = [1, 0]  # of each kind
         self._killed_starts = 0  # in a row
         self._retry_at = 0.0
 

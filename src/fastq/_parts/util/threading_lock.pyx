@@ -5,6 +5,7 @@
 cimport cython
 
 import threading
+from _thread import RLock
 
 
 @cython.final
@@ -14,7 +15,8 @@ cdef class threading_unlocked:
     cdef object held
 
     def __enter__(self):
-        if threading._active_limbo_lock._is_owned():
+        # gevent puts a plain lock in its place.
+        if type(threading._active_limbo_lock) is RLock and threading._active_limbo_lock._is_owned():
             self.held = threading._active_limbo_lock._release_save()
 
     def __exit__(self, _kind, _error, _traceback):

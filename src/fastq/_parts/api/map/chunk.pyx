@@ -213,8 +213,9 @@ cdef class Chunk:
         if atomics.load(&self.cancelled):
             cancel_task(task, state.CANCEL)
 
-    def deliver(self, Py_ssize_t index, value):
-        self.put(self.checked(index), new_reference(value), NULL)
+    def deliver(self, Py_ssize_t index, value, Py_ssize_t size):
+        """It takes at least size bytes."""
+        self.put(self.checked(index), new_reference(value), NULL, size)
 
     def fail(self, Py_ssize_t index, error, bint ends_map=False):
         cdef ItemError failed = ItemError.__new__(ItemError)
