@@ -5,6 +5,7 @@
 from cpython.exc cimport PyErr_SetFromErrno
 from cpython.object cimport PyObject
 
+cimport fastq._parts.ipc.files as files
 cimport fastq._parts.ipc.plain as plain
 cimport fastq._parts.ipc.rings as rings
 cimport fastq._parts.platform.atomics as atomics
@@ -16,8 +17,6 @@ from fastq._parts.platform.atomics cimport word
 from _contextvars import copy_context
 from _thread import RLock
 from os import _exit, fstat, ftruncate
-
-from _fastq_worker import store
 
 
 def die_with_parent():
@@ -39,7 +38,7 @@ cdef class WorkerCore:
     cdef object lock
     cdef int file
     cdef word file_end
-    cdef word bytes_written
+    cdef word pickles_written
     cdef word known_head
 
     def __init__(self, int memory_file, word index, int file):
@@ -98,8 +97,11 @@ cdef class WorkerCore:
         return 0
 
     def send_log(self, data):
-        self.post(rings.LOG_EVENT, data, True)
-        self.recycle_file()
+        """False in the child of a fork, for which the file and the mailbox have no room."""
+        if not self.is_forked:
+            self.post(rings.LOG_EVENT, data, True)
+            self.recycle_file()
+        return not self.is_forked
 
     def send_failure(self, data):
         self.post(rings.FAILED_EVENT, data, True)
@@ -184,13 +186,12 @@ cdef class WorkerCore:
             capi.PyContext_Exit(<PyObject*>context)
 
     cdef int post(self, int kind, data, bint is_urgent) except -1:
-        cdef word size, offset
+        cdef word offset
         with self.lock:
             offset = self.file_end
             if data is not None:
-                size = store.write(self.file, offset, data)
-                self.file_end += size
-                self.bytes_written += size
+                self.file_end += files.write(self.file, offset, data)
+                self.pickles_written += 1
             while not rings.can_post(&self.worker, &self.known_head):
                 self.wait_for_parent(tuning.SPIN)
             rings.post(&self.worker, kind, self.slot, offset, is_urgent)
@@ -198,13 +199,13 @@ cdef class WorkerCore:
 
     cdef inline int recycle_file(self) except -1:
         """Once the file has grown, wait until the parent has read it all. That bounds the results that wait there."""
-        cdef word* bytes_read = &self.shared.mailboxes[self.worker.index].bytes_read
+        cdef word* pickles_read = &self.shared.mailboxes[self.worker.index].pickles_read
         cdef word since
         if self.file_end < tuning.MAX_UNREAD_BYTES:
             return 0
         with self.lock:
             since = os.now()
-            while atomics.load(bytes_read) < self.bytes_written:
+            while atomics.load(pickles_read) < self.pickles_written:
                 self.wait_for_parent((os.now() - since) // 8)
             if self.file_end > 2 * tuning.MAX_UNREAD_BYTES:
                 ftruncate(self.file, tuning.MAX_UNREAD_BYTES)

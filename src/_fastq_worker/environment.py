@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Follower:
     """It changes only what the parent has changed, so an initializer's changes last. It is also a module finder."""
 
-    def __init__(self, send_log: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, send_log: Callable[[dict[str, Any]], bool]) -> None:
         self.state: dict[str, Any] = {"variables": dict(os.environ), "modules": {}}
         self.send_log = send_log
         self.forwarder: Any = None

@@ -11,7 +11,7 @@ class Forwarder:
     That is so of a handler which a module adds as it is imported, and the record would then be written twice.
     """
 
-    def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, send: Callable[[dict[str, Any]], bool]) -> None:
         self.send = send
         self.levels: dict[str, int] = {}
         self.handlers: dict[str, list[str]] = {}  # the parent's kinds, by logger
@@ -26,13 +26,17 @@ class Forwarder:
         logging.disable(disabled)
 
     def handle(self, logger: logging.Logger | None, record: logging.LogRecord) -> None:
+        is_sent = False  # as it is not from the child of a fork
         try:
             error = record.exc_info[1] if record.exc_info else None
-            self.send({**vars(record), "msg": record.getMessage(), "args": None, "exc_info": error})
+            is_sent = self.send({**vars(record), "msg": record.getMessage(), "args": None, "exc_info": error})
         except Exception:
             logging.Handler().handleError(record)
+        own: list[logging.Handler] = []
         while logger is not None:
-            for handler in logger.handlers:
-                if record.levelno >= handler.level and type(handler).__name__ not in self.handlers.get(logger.name, ()):
-                    handler.handle(record)
+            served = [*self.handlers.get(logger.name, ())] * is_sent + ["NullHandler"]
+            own += [handler for handler in logger.handlers if type(handler).__name__ not in served]
             logger = logger.parent if logger.propagate else None
+        for handler in own if own or is_sent else filter(None, [logging.lastResort]):
+            if record.levelno >= handler.level:
+                handler.handle(record)

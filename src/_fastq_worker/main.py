@@ -60,7 +60,7 @@ class Worker(_loop.WorkerCore):
 
 
 def main() -> None:
-    parent, index, rings, inputs, outputs, environment, initializer, nice, *limits = map(int, sys.argv[1:])
+    parent, index, rings, inputs, outputs, environment, initializer, grace, nice, *limits = map(int, sys.argv[1:])
     _loop.die_with_parent()
     if os.getppid() != parent:  # it has ended already
         return
@@ -78,3 +78,4 @@ def main() -> None:
         worker.send_failure(worker.dump_outcome(None, error))
     else:
         worker.serve(environment, any(limits))
+    platform.die_after(grace / 1e9)  # or a thread that a call has left would keep its replacement from starting

@@ -1,5 +1,6 @@
 """The pickler for both directions. It is slow to import, so neither side does that until it has an object to send."""
 
+import copyreg
 import functools
 import io
 import marshal
@@ -24,6 +25,7 @@ REDUCERS: dict[type, Callable[[Any], Any]] = {
     weakref.WeakValueDictionary: lambda mapping: (weakref.WeakValueDictionary, (dict(mapping),)),
     functools.cached_property: lambda each: (functools.cached_property, (each.func,), {"attrname": each.attrname}),
 }
+CLOUDPICKLES_REDUCERS = cloudpickle.Pickler.dispatch_table.maps[0]
 
 
 def module_of_generator(value: object) -> tuple[str, str] | None:
@@ -47,6 +49,8 @@ class Reduced:
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """token_of gives the token of a function, class or the like that the other side knows by one, and else None."""
 
+    dispatch_table = copyreg.dispatch_table  # cloudpickle's chain of tables is slow for the types that are in neither
+
     def __init__(self, token_of: Callable[[Any], int | None]) -> None:
         self.buffer, self.token_of = io.BytesIO(), token_of
         super().__init__(self.buffer, protocol=5)
@@ -59,6 +63,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if kind is types.FunctionType and value.__module__ == skeletons.__name__:
+            return NotImplemented
         if kind is object or issubclass(kind, DEFINED):
             token = self.token_of(value)
             if token is not None:
@@ -70,7 +76,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return errors.reduce(value, self.portable)
         if kind.__name__ in ("Random", "RandomState") and (place := module_of_generator(value)):
             return getattr, (Reduced(skeletons.module, place[0]), place[1])
-        return REDUCERS[kind](value) if kind in REDUCERS else NotImplemented
+        reducer = REDUCERS.get(kind) or CLOUDPICKLES_REDUCERS.get(kind)
+        return reducer(value) if reducer else NotImplemented
 
     def portable(self, value: object) -> object:
         """For a part of an exception or a log record, which is better sent without that part than not at all."""

@@ -23,6 +23,11 @@ def take_signals(on_interrupt: Callable[[int, object], None], on_fork: Callable[
     os.register_at_fork(after_in_child=in_child)
 
 
+def die_after(seconds: float) -> None:
+    _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
+    _signal.setitimer(_signal.ITIMER_REAL, seconds)
+
+
 def resident_bytes() -> int:
     with open("/proc/self/statm", "rb", buffering=0) as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")

@@ -1,22 +1,14 @@
-"""Byte strings in a file that several processes have open. Each follows its length."""
+"""Reading byte strings from a file that several processes have open. Each follows its length."""
 
 import os
+import sys
 
 HEADER = 8
 PAGE = 4096  # a location is a serial number << 32 | a page of the parent's file
 
 
-def write(file: int, offset: int, data: bytes) -> int:
-    """Returns how much of the file that took."""
-    header = len(data).to_bytes(HEADER, "little")
-    done = os.pwritev(file, [header, data], offset)
-    while done < HEADER + len(data):  # one system call moves 2 GB at most
-        done += os.pwrite(file, memoryview(data)[done - HEADER :], offset + done)
-    return done
-
-
 def size_at(file: int, offset: int) -> int:
-    return HEADER + int.from_bytes(os.pread(file, HEADER, offset), "little")
+    return HEADER + int.from_bytes(os.pread(file, HEADER, offset), sys.byteorder)
 
 
 def read(file: int, offset: int, size: int) -> bytes:

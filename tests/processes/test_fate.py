@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import logging
 import os
+import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -104,15 +107,13 @@ def test_a_worker_that_is_killed_while_idle_costs_nothing(pool):
 
 def test_a_worker_that_dies_in_the_middle_of_its_reply_fails_that_call(pool):
     def die_while_replying():
-        def half(file, buffers, offset):
-            os.pwrite(file, b"".join(buffers)[:5000], offset)
-            os._exit(3)
-
-        os.pwritev = half
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
         return bytes(10_000)
 
     far = pool(1)
-    assert far(die_while_replying).exception().exitcode == 3
+    assert far(die_while_replying).exception().exitcode == -signal.SIGXFSZ
     assert far(bytes, 10_000).join() == bytes(10_000)
 
 
@@ -267,6 +268,18 @@ def test_closing_a_map_takes_back_its_items(pool, door, tmp_path):
     assert log.read_text() == "."
 
 
+def test_large_errors_hold_back_a_map_too(pool, tmp_path):
+    (log := tmp_path / "log").touch()
+
+    def item(n):
+        if n >= 20_000:
+            raise ValueError(mark(log) or bytes(2_000_000))
+
+    pool(2)
+    outcomes = enumerate(fastq.try_map(item, range(20_150), queue="process"), -20_000)
+    assert max(time.sleep(0.005) or log.stat().st_size - n for n, outcome in outcomes if not outcome.ok) <= 32 + 2 * 4
+
+
 @pytest.mark.parametrize("ordered", [True, False])
 def test_results_that_turn_large_hold_back_a_map(pool, tmp_path, ordered):
     log = tmp_path / "log"
@@ -316,7 +329,7 @@ def test_idle_workers_sleep(pool):
     assert switches(pid) == before
 
 
-@pytest.mark.parametrize("method", ["grow", "enforce_limits", "_died"])
+@pytest.mark.parametrize("method", ["bury_ended", "enforce_limits", "_died"])
 def test_an_error_on_the_managers_thread_is_logged_and_the_queue_goes_on(pool, log, monkeypatch, method):
     original = getattr(Pool, method)
 
@@ -339,3 +352,36 @@ def test_a_call_may_fork_and_run_commands_that_signals_still_end(pool):
         return command.wait(), os.waitpid(child, 0)[1]
 
     assert pool(1)(family).join(PATIENCE) == (-signal.SIGTERM, 0)
+
+
+def test_workers_that_fail_to_start_at_different_times_still_fail_the_calls(pool):
+    far = pool(2, initializer=lambda: time.sleep(2.4) or 1 / 0)
+    tasks = [far(int), time.sleep(1.2) or far(int)]
+    assert [type(task.exception(PATIENCE)) for task in tasks] == [fastq.WorkerDied] * 2
+
+
+def test_a_thread_that_a_call_leaves_does_not_keep_its_workers_place(pool):
+    far = pool(1, max_tasks=1)
+    far(lambda: threading.Thread(target=time.sleep, args=(3600,)).start()).join()
+    assert far(abs, -1).join(PATIENCE) == 1
+
+
+def test_logging_from_signal_handlers_and_forked_children_disturbs_nothing(pool, caplog, capfd):
+    def chatter(n):
+        log, beats = logging.getLogger("app"), []
+        signal.signal(signal.SIGALRM, lambda *_: beats.append(log.warning("beat")))
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        for _ in range(300):
+            log.warning("x" * 2000)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        if (child := os.fork()) == 0:
+            return log.warning("from a child")
+        os.waitpid(child, 0)
+        return {n}, len(beats)
+
+    far = pool(1)
+    far(logging.getLogger("app").warning, "imports are done").join()
+    results = fastq.join(*[far(chatter, n) for n in range(5)])
+    assert [value for value, _ in results] == [{n} for n in range(5)]
+    assert len(caplog.records) == 1 + 5 * 300 + sum(beats for _, beats in results)
+    assert capfd.readouterr().err.count("from a child") == 5

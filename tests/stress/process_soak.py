@@ -10,6 +10,7 @@ import functools
 import mmap
 import os
 import random
+import resource
 import signal
 import tempfile
 import threading
@@ -36,16 +37,17 @@ def value_of(n, shape):
     return n if shape < 9900 else [n] * 5 if shape < 9950 else {n} if shape < 9995 else bytes([n % 256]) * 300_000
 
 
-def die_in_the_middle(file, buffers, offset):
-    os.pwrite(file, b"".join(buffers)[:100_000], offset)
-    os.kill(os.getpid(), signal.SIGKILL)
+def die_in_the_next_write():
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (250_000, 250_000))
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 
 
 def call(path, n, shape):
     counters(path)[n] += 1
     if shape == 9999 and n % 4 == 0:
         counters(path)[ROUND + n] = 1
-        os.pwritev = die_in_the_middle
+        die_in_the_next_write()
     if shape == 9998 and n % 16 == 0:
         time.sleep(0.002)
     return value_of(n, shape)

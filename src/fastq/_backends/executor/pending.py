@@ -183,7 +183,7 @@ def deliver(
         elif outcome[1] is None:
             pending.chunk.deliver(index, outcome[0], size)
         else:
-            pending.chunk.fail(index, outcome[1])
+            pending.chunk.fail(index, outcome[1], size=size or 0)
     pending.slices_out -= 1
     if not pending.is_sending:
         pending.chunk.resume()

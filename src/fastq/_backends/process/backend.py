@@ -7,7 +7,7 @@ import logging
 import marshal
 import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import Context
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -71,8 +71,9 @@ class ProcessBackend(_core.ProcessCore):
             self._threads = max(1, usable_cpus() // self.concurrency)
             self.open(self._rings_file)
             self._files = files.pop_all()
-        self._pool.grow()
-        self._snapshots  # noqa: B018 - its slow imports happen now, while the first worker starts
+        with suppress(Exception):  # the first turn tries again
+            self._pool.grow()
+            self._snapshots  # noqa: B018 - its slow imports happen now, while the first worker starts
 
     def _request_stop(self) -> None:
         self._stopping = True
@@ -116,6 +117,7 @@ class ProcessBackend(_core.ProcessCore):
                 if index in busy or not worker.is_ready or deadline.remaining() == 0:
                     worker.is_ready = True  # it has not failed to start
                     worker.kill()
+            self._pool.enforce_limits()
             self.wait(_core.SHUTDOWN_RECHECK / 1e9)
             self._pool.bury_ended()
             self.serve()  # a worker may log as it ends
@@ -138,7 +140,7 @@ class ProcessBackend(_core.ProcessCore):
             on_end()
         else:
             locations = [each.extent.location if each else 0 for each in start]
-            numbers = [*locations, spec.nice, spec.max_tasks or 0, spec.max_memory or 0]
+            numbers = [*locations, _core.EXIT_GRACE, spec.nice, spec.max_tasks or 0, spec.max_memory or 0]
             worker.start([self._rings_file, self._file.file], numbers, environment.variables(self._threads), on_end)
         return worker
 
@@ -169,15 +171,11 @@ class ProcessBackend(_core.ProcessCore):
     def on_outcome(self, worker: int, offset: int) -> tuple[Any, BaseException | None, int]:
         file = self._pool.workers[worker].file
         size = store.size_at(file, offset)
-        try:
-            return *load_outcome(store.read(file, offset, size), self._snapshots.definitions.object_of), size
-        except MemoryError as error:
-            return None, error, size
+        return *load_outcome(store.read(file, offset, size), self._snapshots.definitions.object_of), size
 
-    def on_log(self, worker: int, offset: int, context: Context) -> int:
-        fields, error, size = self.on_outcome(worker, offset)
+    def on_log(self, worker: int, offset: int, context: Context) -> None:
+        fields, error, _ = self.on_outcome(worker, offset)
         context.run(_handle_record, fields, error)
-        return size
 
     def on_ready(self, worker: int) -> None:
         self._pool.on_ready(worker)

@@ -27,7 +27,7 @@ class ExtentFile:
         else:
             offset, self._pages = self._pages * store.PAGE, self._pages + pages
         extent = _core.Extent(next(self._serials) << 32 | offset // store.PAGE, len(data), self._dropped.append)
-        store.write(self.file, offset, data)
+        _core.write_sized(self.file, offset, data)
         return extent
 
     def collect(self) -> None:

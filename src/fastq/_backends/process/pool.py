@@ -1,6 +1,7 @@
 """Which worker processes a queue has: starting them as calls come, and replacing those that end."""
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -23,13 +24,15 @@ class Pool:
         self._wanted = [1, 0]  # of each kind
         self._killed_starts = 0  # in a row
         self._retry_at = 0.0
+        self._settled_at = -1  # how many workers there were when it had last started all that were wanted
 
     def grow(self) -> float | None:
         """Start a worker for each unfinished call, as far as there are places. Returns seconds until a retry."""
-        if len(self.workers) == self._queue.workers:
+        if len(self.workers) == self._settled_at and not self._queue.is_outgrown():
             return None
         if (pause := self._retry_at - time.monotonic()) > 0 and self._can_serve_low():
             self._queue.wake_for_demand(None, None)
+            self._settled_at = -1
             return pause
         self._queue.wake_for_demand(0, 0)  # so that a call which comes meanwhile is not missed
         for kind, (demand, places) in enumerate(zip(self._queue.demand(), self._places, strict=True)):
@@ -37,6 +40,7 @@ class Pool:
             for index in places[: self._wanted[kind]]:
                 if index not in self.workers:
                     self.workers[index] = self._launch(index)
+        self._settled_at = len(self.workers)
         self._queue.wake_for_demand(*(n if n < len(places) else None for n, places in self._kinds()))
         return None
 
@@ -49,6 +53,7 @@ class Pool:
     def on_ready(self, index: int) -> None:
         self.workers[index].is_ready, self.workers[index].kept = True, None
         self._killed_starts = 0
+        self._retry_at = min(self._retry_at, time.monotonic() + _core.START_RETRY / 1e9)
 
     def bury_ended(self) -> None:
         while self.ended:
@@ -75,7 +80,9 @@ class Pool:
         self._wanted, self._retry_at = [0, 0], time.monotonic() + _core.START_RETRY / 1e9
         if any(self.workers[index].is_ready for index in self._places[0] if index in self.workers):
             log_error("queue %r goes on with fewer workers", self._queue.name, error=error(), level=logging.WARNING)
-        elif not self._can_serve_low():
+        elif self._can_serve_low():
+            self._retry_at = math.inf  # the fate of those that are still starting decides
+        else:
             self._queue.fail_waiting(error, only_low=bool(self.workers))
 
     def _died(self, worker: WorkerProcess, when: str) -> BaseException:

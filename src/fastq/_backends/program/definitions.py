@@ -18,6 +18,7 @@ import cloudpickle
 from _fastq_worker import skeletons
 from _fastq_worker.pickling import CachedFunction, Pickler, Reduced
 
+LIBRARIES = sys.stdlib_module_names | {"fastq"}
 IS_IMMUTABLE_TYPE = 1 << 8  # a flag that no class statement sets
 
 
@@ -165,7 +166,7 @@ def is_library(namespace: dict[str, Any]) -> bool:
     if module is None or not is_importable(module):
         return False
     package, file = module.__name__.partition(".")[0], str(namespace.get("__file__"))
-    return package in {*sys.stdlib_module_names, "fastq"} or "site-packages" in file or "dist-packages" in file
+    return package in LIBRARIES or "site-packages" in file or "dist-packages" in file
 
 
 def is_named(value: Any) -> bool:

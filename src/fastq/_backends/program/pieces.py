@@ -1,11 +1,12 @@
 """Pickling the values of bindings, and telling whether they have changed."""
 
+import copyreg
 import enum
 import weakref
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from _fastq_worker.pickling import DEFINED, REDUCERS, Pickler, Reduced, module_of_generator
+from _fastq_worker.pickling import CLOUDPICKLES_REDUCERS, DEFINED, REDUCERS, Reduced, module_of_generator
 from fastq._backends.program.bindings import Binding
 from fastq._backends.program.definitions import Definition, Definitions, key_of
 from fastq._core import MISSING, Guards, Inspector, Mutability
@@ -41,7 +42,8 @@ def by_pickling(kind: type) -> Mutability:
     """Pickle's default rule copies just what an object refers to."""
     rules = "__reduce__", "__reduce_ex__", "__getstate__"
     is_default = all(getattr(kind, rule) is getattr(object, rule) for rule in rules)
-    if is_default and not issubclass(kind, dict) and kind not in REDUCERS and kind not in Pickler.dispatch_table:
+    has_reducer = any(kind in table for table in (REDUCERS, CLOUDPICKLES_REDUCERS, copyreg.dispatch_table))
+    if is_default and not has_reducer and not issubclass(kind, dict):
         return Mutability.TRANSPARENT
     return Mutability.UNKNOWN
 

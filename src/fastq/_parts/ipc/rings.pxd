@@ -97,7 +97,7 @@ cdef struct Mailbox:
     word urgent_tail  # the tail after the last urgent event
     os.Padding padding
     word head
-    word bytes_read   # of the worker's file, in all
+    word pickles_read  # from the worker's file, in all
     os.Padding more_padding
     word events[tuning.EVENT_RING_SIZE]
 
@@ -301,7 +301,7 @@ cdef inline void vacate(Rings* rings, word worker) noexcept nogil:
     """A worker has died, and its events have been read. Its place is made ready for another."""
     cdef Mailbox* mailbox = &rings.mailboxes[worker]
     atomics.store(&mailbox.urgent_tail, 0)
-    atomics.store(&mailbox.bytes_read, 0)
+    atomics.store(&mailbox.pickles_read, 0)
     atomics.swap32(&rings.statuses[worker], ABSENT)
     wake_workers(rings)
 

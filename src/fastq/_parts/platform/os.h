@@ -3,6 +3,7 @@
 #ifndef __linux__
 #error "fastq runs on Linux; to port it, rewrite os.h"
 #endif
+#include <errno.h>
 #include <linux/futex.h>
 #include <linux/memfd.h>
 #include <pthread.h>
@@ -14,6 +15,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -48,6 +50,19 @@ static inline void *fq_map_shared(int file, size_t size) {
     return memory == MAP_FAILED ? NULL : memory;
 }
 #define fq_unmap(memory, size) ((void)munmap(memory, size))
+
+/* Writes the size, in 8 bytes, and then the data. Returns how much of the file that took, or -1. */
+static inline int64_t fq_write_sized(int file, int64_t offset, const char *data, int64_t size) {
+    struct iovec parts[] = {{&size, sizeof size}, {(void *)data, size}};
+    int64_t done = 0, total = sizeof size + size;
+    while (done < total) { /* one call moves 2 GB at most */
+        ssize_t more = done < 8 ? pwritev(file, parts, 2, offset)
+                                : pwrite(file, data + done - 8, total - done, offset + done);
+        if (more < 0 && errno != EINTR) return -1;
+        if (more > 0) done = done < 8 ? more : done + more;
+    }
+    return total;
+}
 
 static inline void fq_die_with_parent(void) { prctl(PR_SET_PDEATHSIG, (unsigned long)SIGKILL); }
 

@@ -15,6 +15,7 @@ cdef extern from "os.h" nogil:
     int memory_file "fq_memory_file"()
     void* map_shared "fq_map_shared"(int file, size_t size)
     void unmap "fq_unmap"(void* memory, size_t size)
+    int64_t write_sized "fq_write_sized"(int file, int64_t offset, const char* data, int64_t size)
     void die_with_parent "fq_die_with_parent"()
     uint64_t directory_id "fq_directory_id"()
     void sleep "fq_sleep"(int64_t nanoseconds)

@@ -217,11 +217,11 @@ cdef class Chunk:
         """It takes at least size bytes."""
         self.put(self.checked(index), new_reference(value), NULL, size)
 
-    def fail(self, Py_ssize_t index, error, bint ends_map=False):
+    def fail(self, Py_ssize_t index, error, bint ends_map=False, Py_ssize_t size=0):
         cdef ItemError failed = ItemError.__new__(ItemError)
         failed.error = TaskCancelled("the map was cancelled") if isinstance(error, CancelledError) else raisable(error)
         failed.ends_map = ends_map or not self.job.goes_on
-        self.put(self.checked(index), new_reference(failed), NULL)
+        self.put(self.checked(index), new_reference(failed), NULL, size)
 
     def fail_rest(self, error):
         """No runner will come for the items that are left, and the consumer must hear of that."""

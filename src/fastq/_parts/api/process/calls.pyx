@@ -101,7 +101,7 @@ cdef class ProcessCalls(Backend):
         self.end_call(&call, value, error, size)
 
     cdef void end_call(self, SentCall* call, value, error, word size) noexcept:
-        """With error, or with value if that is None. The value takes at least size bytes."""
+        """With error, or with value if that is None. Either takes at least size bytes."""
         cdef BaseTask task = <BaseTask>call.task
         drop_references(call)
         if call.has_timed_out and isinstance(error, CancelledError):
@@ -113,7 +113,7 @@ cdef class ProcessCalls(Backend):
         if error is None:
             chunk.put(call.item, new_reference(value), NULL, size)
         else:
-            chunk.fail(call.item, error, isinstance(error, CancelledError) and has(task, state.CANCEL))
+            chunk.fail(call.item, error, isinstance(error, CancelledError) and has(task, state.CANCEL), size)
         if chunk.job.is_full():
             self.hold_back(chunk.job, call.priority)
         self.count_finished(task)
@@ -247,7 +247,7 @@ cdef class ProcessCalls(Backend):
         cdef list interrupted = [], killed = []
         cdef int64_t due, now = os.now(), earliest = os.FOREVER
         cdef word index, worker
-        cdef bint interrupts, kills
+        cdef bint is_live, interrupts, kills
         cdef SentCall* call
         if now < atomics.load(&self.enforce_at):
             return interrupted, killed
@@ -256,12 +256,13 @@ cdef class ProcessCalls(Backend):
             call, due, interrupts, kills = &self.calls[index], os.FOREVER, False, False
             spin.lock_object(&self.lock)
             worker = rings.worker_of(&self.shared, index)
-            if call.is_published and call.time_limit and self.shared.slots[index].cancel != rings.FORCED:
+            is_live = call.is_published and atomics.load(&self.shared.slots[index].state) & rings.PHASE != rings.ENDED
+            if is_live and call.time_limit and self.shared.slots[index].cancel != rings.FORCED:
                 # One that has not started cannot be due before a whole limit has passed.
                 due = (atomics.load(&self.shared.slots[index].started_at) or now) + call.time_limit
                 if due <= now:
                     call.has_timed_out = not atomics.swap32(&self.shared.slots[index].cancel, rings.FORCED)
-            if call.is_published and self.shared.slots[index].cancel == rings.FORCED:
+            if is_live and self.shared.slots[index].cancel == rings.FORCED:
                 interrupts = not call.kill_at
                 call.kill_at = call.kill_at or now + tuning.KILL_GRACE
                 kills = call.kill_at <= now and rings.revoke(&self.shared, index, rings.RUNNING)

@@ -28,6 +28,7 @@ cdef class ProcessCollector(ProcessFeeder):
     cdef word call_time     # about how long the last calls took
     cdef word collect_delay  # or 0 if results are not streaming
     cdef spin.History spins
+    cdef spin.History manager_spins
 
     def on_outcome(self, worker, offset):
         """Hook: (value, error, size), from that place in a worker's file. Like the others, it runs on the manager."""
@@ -93,7 +94,7 @@ cdef class ProcessCollector(ProcessFeeder):
             elif kind == rings.OUTCOME_EVENT:
                 value, error, size = self.on_outcome(worker, event >> 19)
             elif kind == rings.LOG_EVENT:
-                size = self.on_log(worker, event >> 19, self.context_of(worker, index))
+                self.on_log(worker, event >> 19, self.context_of(worker, index))
             elif kind == rings.READY_EVENT:
                 self.on_ready(worker)
             elif kind == rings.FAILED_EVENT:
@@ -114,8 +115,8 @@ cdef class ProcessCollector(ProcessFeeder):
             self.release_capacity()
         if ends:
             self.end_call(&call, value, error, size)
-        if size:  # only now, so that a map has held back its items before the worker goes on
-            atomics.add(&self.shared.mailboxes[worker].bytes_read, size)
+        if kind in (rings.OUTCOME_EVENT, rings.LOG_EVENT):  # only now, so that a map has held back its items first
+            atomics.add(&self.shared.mailboxes[worker].pickles_read, 1)
 
     cdef inline int note_times(self, word worker, word index) except -1:
         cdef rings.Slot* slot = &self.shared.slots[index]
@@ -179,10 +180,11 @@ cdef class ProcessCollector(ProcessFeeder):
         if not self.is_live() or not self.total_in_flight():
             return
         atomics.store_relaxed(&self.was_polled, False)
-        if atomics.load(&self.shared.header.listening) < wanted:
-            atomics.store(&self.shared.header.listening, wanted)
-            if self.has_missed(wanted):
-                self.summon()
+        cdef word listening = atomics.load(&self.shared.header.listening)
+        while listening < wanted and not atomics.cas(&self.shared.header.listening, &listening, wanted):
+            pass
+        if listening < wanted and self.has_missed(wanted):
+            self.summon()
 
     cdef inline bint has_missed(self, word listening) noexcept:
         if listening == rings.ALL_EVENTS:
@@ -205,8 +207,12 @@ cdef class ProcessCollector(ProcessFeeder):
         atomics.store(&self.collect_delay, delay)
         if delay or self.backlogs[rings.HIGH].is_jammed or self.backlogs[rings.LOW].is_jammed:
             deadline = min(deadline, os.now() + (delay or tuning.POLL_CHECK))
+        # A joiner that has handed over its call often hands over the next one soon, and results come as soon.
+        cdef bint spins = self.has_spare_cpu() and scheduler.cpus.count > 1 and not self.was_polled
         thread = policy.detach(&scheduler, False)
-        while True:
+        spins = spins and spin.pays(&self.manager_spins)
+        spins = spins and spin.instead_of_parking(&self.manager_spins, has_work_for_manager, <void*>self)
+        while not spins:
             bell = atomics.load32(&header.bell)
             listening = rings.URGENT_EVENTS if delay else rings.ALL_EVENTS
             until = min(deadline, atomics.load(&self.enforce_at))
@@ -221,3 +227,7 @@ cdef class ProcessCollector(ProcessFeeder):
         atomics.store(&header.listening, rings.NO_EVENTS)
         policy.attach(&scheduler, thread, atomics.load_relaxed(&self.in_flight[rings.HIGH]) != 0)
         atomics.store(&self.is_summoned, False)
+
+
+cdef bint has_work_for_manager(void* queue) noexcept nogil:
+    return atomics.load(&(<ProcessCalls>queue).is_summoned) or rings.has_events(&(<ProcessCalls>queue).shared)

@@ -147,6 +147,13 @@ cdef class ProcessFeeder(ProcessCalls):
         cdef word index = NO_CALL, count = 0
         cdef bint has_more = False
         spin.lock_object(&self.lock)
+        cdef bint is_empty = not backlog.length and not backlog.handed
+        spin.unlock_object(&self.lock)
+        if is_empty:
+            return False
+        cdef Feeding feeding = Feeding.__new__(Feeding)  # first, so that a lack of memory leaves nothing half done
+        feeding.left_over, feeding.garbage = [], []
+        spin.lock_object(&self.lock)
         if is_manager and backlog.handed:
             index, backlog.handed = backlog.handed - 1, 0
         elif backlog.is_fed or not backlog.length or not self.has_room(priority):
@@ -154,9 +161,7 @@ cdef class ProcessFeeder(ProcessCalls):
             return False
         backlog.is_fed = True
         spin.unlock_object(&self.lock)
-        cdef Feeding feeding = Feeding.__new__(Feeding)
         cdef int64_t start = os.now()
-        feeding.left_over, feeding.garbage = [], []
         while not has_more:
             if index == NO_CALL and (index := self.take_next(priority, feeding)) == NO_CALL:
                 break
@@ -188,7 +193,10 @@ cdef class ProcessFeeder(ProcessCalls):
             return False
         if self.sent_bytes > tuning.MAX_SENT_BYTES and self.in_flight[priority] >= 2 * self.workers:
             return False
+        cdef bint was_jammed = backlog.is_jammed
         backlog.is_jammed = not rings.has_room(&self.shared, priority, &backlog.known_head)
+        if backlog.is_jammed and not was_jammed:
+            self.summon()  # to set its timer
         return not backlog.is_jammed
 
     cdef inline word take_next(self, int priority, Feeding feeding) noexcept:

@@ -74,6 +74,11 @@ cdef class ProcessCore(ProcessCollector):
         atomics.store(&self.grow_at[rings.LOW], os.FOREVER if total is None else total)
         atomics.store(&self.grow_at[rings.HIGH], os.FOREVER if high is None else high)
 
+    def is_outgrown(self):
+        """Whether there are."""
+        total, high = self.demand()
+        return total > self.grow_at[rings.LOW] or high > self.grow_at[rings.HIGH]
+
     def read_last_events(self, word worker):
         """Of a worker that has died."""
         cdef rings.Mailbox* mailbox = &self.shared.mailboxes[worker]

@@ -2,6 +2,7 @@
 cimport cython
 from cpython.exc cimport PyErr_SetFromErrno
 
+cimport fastq._parts.ipc.files as files
 cimport fastq._parts.platform.os as os
 cimport fastq._parts.tuning as tuning
 from fastq._parts.platform.atomics cimport word
@@ -13,6 +14,10 @@ def memory_file():
     if file < 0:
         PyErr_SetFromErrno(OSError)
     return file
+
+
+def write_sized(int file, word offset, bytes data not None):
+    files.write(file, offset, data)
 
 
 @cython.final
