@@ -30,6 +30,7 @@ cdef class WorkerCore:
     cdef word slot            # of the call that it has claimed, or NO_SLOT
     cdef bint is_in_call      # the call's own code is running, and has not had a CancelledError
     cdef public bint is_forked
+    cdef public bint wears_out  # is_worn_out is to be asked after each call
     cdef word environment     # the newest that it has followed
     cdef word snapshot        # of the last call,
     cdef object cell          # and what holds that one's function
@@ -79,18 +80,14 @@ cdef class WorkerCore:
         raise NotImplementedError
 
     def is_worn_out(self):
-        """Hook, called after each call if serve was told to: whether the process is to be replaced."""
+        """Hook, whether the process is to be replaced."""
         raise NotImplementedError
 
     def is_cancelled(self):
         cdef word slot = self.slot
         return slot != rings.NO_SLOT and not self.is_forked and atomics.load32(&self.shared.slots[slot].cancel) != 0
 
-    def on_interrupt(self, _number, _frame):
-        """A signal handler. The signal may have been meant for an earlier call."""
-        self.raise_if_forced()
-
-    cdef inline int raise_if_forced(self) except -1:
+    cpdef int raise_if_forced(self) except -1:
         if self.is_in_call and atomics.load32(&self.shared.slots[self.slot].cancel) == rings.FORCED:
             self.is_in_call = False
             raise self.cancellation()
@@ -106,7 +103,7 @@ cdef class WorkerCore:
     def send_failure(self, data):
         self.post(rings.FAILED_EVENT, data, True)
 
-    def serve(self, word environment, bint wears_out):
+    def serve(self, word environment):
         """Run calls until the queue stops, or the process is to be replaced."""
         cdef word index
         self.environment, self.context = environment, copy_context()
@@ -119,13 +116,13 @@ cdef class WorkerCore:
             if index < 0:
                 return
             self.slot = index
-            self.run(&self.shared.slots[index], wears_out)
+            self.run(&self.shared.slots[index])
             self.slot = rings.NO_SLOT
             self.recycle_file()
-            if wears_out and self.is_worn_out():
+            if self.wears_out and self.is_worn_out():
                 return
 
-    cdef int run(self, rings.Slot* slot, bint wears_out) except -1:
+    cdef int run(self, rings.Slot* slot) except -1:
         cdef plain.Writer writer
         value = error = data = None
         try:
@@ -144,7 +141,7 @@ cdef class WorkerCore:
         if not rings.end(&self.worker, self.slot):
             _exit(1)
         cdef bint is_last = not rings.has_calls(&self.worker)
-        if is_last and data is None and not wears_out:  # now, since the next call may follow the result at once
+        if is_last and data is None and not self.wears_out:  # now, since the next call may follow the result at once
             rings.set_status(&self.worker, rings.SEARCHING)
         cdef bint is_urgent = is_last or slot.flags & rings.IS_HIGH
         try:

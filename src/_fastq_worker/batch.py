@@ -68,7 +68,7 @@ class SealedBatch:
     Items and outcomes are pickled one by one, so that a failure is one call's alone, and no two calls share a copy.
     """
 
-    def __init__(self, groups: list[Group], adopts: bool) -> None:
+    def __init__(self, groups: list[Group], adopts: dict[str, str] | None) -> None:
         self._groups, self._adopts = groups, adopts
 
     def __call__(self) -> list[Reply]:

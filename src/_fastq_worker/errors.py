@@ -22,15 +22,16 @@ def reduce(error: BaseException, portable: Callable[[Any], Any]) -> tuple[Any, .
     """Its constructor is not called, since that may take anything. `portable` gives a stand-in for what cannot go."""
     kind = type(error)
     chain = error.__cause__, error.__context__, error.__suppress_context__, _frames(error.__traceback__)
+    attributes = {name: portable(value) for name, value in vars(error).items()}
     has_own = any(getattr(kind, name) is not getattr(_built_in(kind), name) for name in ("__reduce__", "__reduce_ex__"))
     if has_own and portable(own := error.__reduce_ex__(5)) is own and not isinstance(own, str):
-        notes = {"__notes__": error.__notes__} if hasattr(error, "__notes__") else {}
-        return _by_own_rule, own[:3], (None, {}, notes, *chain), None, None, _fill
+        return _by_own_rule, own[:3], (None, {}, attributes, *chain), None, None, _fill
     members = {}
     for name, member in _members(kind).items():
-        if (value := getattr(error, name, None)) is not None and member is not AttributeError.obj:
+        # To a built-in exception, a field that is None is not the same as one that was never set.
+        unset = None if member.__objclass__.__module__ == "builtins" else member
+        if (value := getattr(error, name, unset)) is not unset and member is not AttributeError.obj:
             members[name] = portable(value)
-    attributes = {name: portable(value) for name, value in vars(error).items()}
     group = (error.message, error.exceptions) if isinstance(error, BaseExceptionGroup) else ()
     return _blank, (kind, *group), (tuple(map(portable, error.args)), members, attributes, *chain), None, None, _fill
 
@@ -68,7 +69,7 @@ def _fill(error: BaseException, state: tuple[Any, ...]) -> None:
     for name, member in _members(type(error)).items():
         if name in members:
             member.__set__(error, members[name])
-    vars(error).update(attributes)
+    vars(error).update(attributes | vars(error))  # its own rule, if it has one, knows best
 
 
 def _frames(traceback: types.TracebackType | None) -> list[Frame]:

@@ -1,10 +1,11 @@
 """Giving each worker its own stream from a random generator that the program keeps."""
 
 import sys
+from types import BuiltinMethodType, MethodType, ModuleType
 
 
 def reseed(value: object, depth: int = 2) -> None:
-    """The value itself, or what it holds directly. Those in a list or dict are meant one a call, and stay exact."""
+    """The value itself, or an attribute of it. Those in a list or dict are meant one a call, and stay exact."""
     random, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
     kind = type(value)
     if random and issubclass(kind, random.Random):
@@ -16,15 +17,14 @@ def reseed(value: object, depth: int = 2) -> None:
         bits.state = type(bits)().state  # type: ignore[attr-defined]
     elif depth and (random or numpy):
         for part in _parts(value):
-            reseed(part, depth - 1)
+            reseed(part, depth - 1 if type(value) is MethodType else 0)
 
 
 def _parts(value: object) -> list[object]:
-    kind = type(value)
-    if kind.__name__ in ("method", "builtin_function_or_method"):
+    if type(value) in (MethodType, BuiltinMethodType):
         return [value.__self__]  # type: ignore[attr-defined]
-    if kind.__module__ == "functools" and kind.__name__ == "partial":
-        return [value.func, *value.args, *value.keywords.values()]  # type: ignore[attr-defined]
-    if not kind.__dictoffset__ or issubclass(kind, type | type(sys)):
+    try:
+        attributes = {} if issubclass(type(value), type | ModuleType) else object.__getattribute__(value, "__dict__")
+    except AttributeError:
         return []
-    return list(object.__getattribute__(value, "__dict__").values())
+    return [each for name, each in attributes.items() if name != "random_state"]  # which is meant as a seed

@@ -4,6 +4,7 @@ import marshal
 import os
 import sys
 from _collections_abc import Callable, Coroutine
+from types import FrameType
 
 import _fastq_worker
 from _fastq_worker import _loop, calling, platform, store
@@ -16,6 +17,7 @@ class Worker(_loop.WorkerCore):
         super().__init__(rings, index, outputs)
         self.inputs = inputs
         self.calls_left, self.max_memory = max_tasks or float("inf"), max_memory
+        self.wears_out = bool(max_tasks or max_memory)
         self.replica = Replica(vars(sys.modules["__main__"]), self.read)
         self.follower = Follower(lambda record: self.send_log(self.replica.dump_record(record)))
         self.cells: dict[int, object] = {}  # of the snapshots that it has loaded
@@ -44,6 +46,15 @@ class Worker(_loop.WorkerCore):
 
     def dump_outcome(self, value: object, error: BaseException | None) -> bytes:
         return self.replica.dump_outcome(value, error)
+
+    def on_interrupt(self, number: int, frame: FrameType | None) -> None:
+        """A signal handler. The signal may have been meant for an earlier call."""
+        try:
+            self.raise_if_forced()
+        except BaseException:
+            if calling.is_importing(frame):  # which leaves modules half made, and later calls would meet them
+                self.wears_out, self.calls_left = True, 1
+            raise
 
     def cancellation(self) -> BaseException:
         from asyncio import CancelledError
@@ -77,5 +88,5 @@ def main() -> None:
     except BaseException as error:
         worker.send_failure(worker.dump_outcome(None, error))
     else:
-        worker.serve(environment, any(limits))
+        worker.serve(environment)
     platform.die_after(grace / 1e9)  # or a thread that a call has left would keep its replacement from starting

@@ -7,6 +7,7 @@ import marshal
 import random
 import sys
 import types
+import typing
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +25,15 @@ REDUCERS: dict[type, Callable[[Any], Any]] = {
     weakref.WeakKeyDictionary: lambda mapping: (weakref.WeakKeyDictionary, (dict(mapping),)),
     weakref.WeakValueDictionary: lambda mapping: (weakref.WeakValueDictionary, (dict(mapping),)),
     functools.cached_property: lambda each: (functools.cached_property, (each.func,), {"attrname": each.attrname}),
+    functools.partialmethod: lambda each: (functools.partialmethod, (each.func,), vars(each)),
+    typing.NewType: lambda each: (typing.NewType, (each.__name__, each.__supertype__), vars(each)),
 }
+if sys.version_info >= (3, 12):  # its own rule is by name, which the script's does not have in a worker
+    REDUCERS[typing.TypeAliasType] = lambda each: (
+        (functools.partial(typing.TypeAliasType, type_params=each.__type_params__), (each.__name__, each.__value__))
+        if each.__module__ == "__main__"
+        else NotImplemented
+    )
 CLOUDPICKLES_REDUCERS = cloudpickle.Pickler.dispatch_table.maps[0]
 
 
@@ -53,6 +62,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self, token_of: Callable[[Any], int | None]) -> None:
         self.buffer, self.token_of = io.BytesIO(), token_of
+        self.ordinary: set[type] = set()  # the types that it has found to need nothing of it
         super().__init__(self.buffer, protocol=5)
 
     def dumps(self, value: object) -> bytes:
@@ -62,7 +72,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self.buffer.getvalue()
 
     def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
+        if (kind := type(value)) in self.ordinary:
+            return NotImplemented
         if kind is types.FunctionType and value.__module__ == skeletons.__name__:
             return NotImplemented
         if kind is object or issubclass(kind, DEFINED):
@@ -74,10 +85,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return super().reducer_override(value)
         if issubclass(kind, BaseException):
             return errors.reduce(value, self.portable)
-        if kind.__name__ in ("Random", "RandomState") and (place := module_of_generator(value)):
-            return getattr, (Reduced(skeletons.module, place[0]), place[1])
-        reducer = REDUCERS.get(kind) or CLOUDPICKLES_REDUCERS.get(kind)
-        return reducer(value) if reducer else NotImplemented
+        if kind.__name__ in ("Random", "RandomState"):
+            place = module_of_generator(value)
+            return (getattr, (Reduced(skeletons.module, place[0]), place[1])) if place else NotImplemented
+        if reducer := REDUCERS.get(kind) or CLOUDPICKLES_REDUCERS.get(kind):
+            return reducer(value)
+        self.ordinary.add(kind)
+        return NotImplemented
 
     def portable(self, value: object) -> object:
         """For a part of an exception or a log record, which is better sent without that part than not at all."""

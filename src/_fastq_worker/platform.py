@@ -3,12 +3,13 @@
 import _signal  # type: ignore[import-not-found]  # signal imports enum, which takes a tenth of a worker's start
 import os
 from _collections_abc import Callable
+from types import FrameType
 
 INTERRUPT: int = _signal.SIGURG  # for a forced cancellation; it does nothing to a process that has no handler yet
 GROUP_SIGNALS: tuple[int, ...] = _signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP
 
 
-def take_signals(on_interrupt: Callable[[int, object], None], on_fork: Callable[[], None]) -> None:
+def take_signals(on_interrupt: Callable[[int, FrameType | None], None], on_fork: Callable[[], None]) -> None:
     """The parent started this process with the group's signals blocked. What they mean is for the parent to decide."""
     # Unlike SIG_IGN, a handler is not passed on to the commands that a call runs.
     before = {number: _signal.signal(number, lambda number, frame: None) for number in GROUP_SIGNALS}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    Adopted = dict[str, str] | None
     # Its skeleton; its name, if it is the script's; the definitions that it needs; and the versions of its pieces.
     Entry = tuple[bytes, str | None, list[int], list[int]]
     # Its bindings, each with whether it is bound; its pickle or where that is; whether that is of an error instead;
@@ -28,17 +29,20 @@ if TYPE_CHECKING:
 # Not real attributes: the classes that are registered with an abstract one, the state of an enum's members, and the
 # modules that a function counts on having been imported.
 REGISTRY, MEMBERS, IMPORTS = "<registry>", "<members>", "<imports>"
+CACHE = "<cache>"
 
 
 class Replica:
-    def __init__(self, script: dict[str, Any], read: Callable[[int], bytes] = bytes, adopts: bool = False) -> None:
+    def __init__(self, script: dict[str, Any], read: Callable[[int], bytes] = bytes, adopts: Adopted = None) -> None:
         """`read` gives a piece that is stored apart from its manifest.
 
-        With `adopts`, this process has run the script itself, and its own functions and classes are used.
+        With `adopts`, this process has run the script itself, and its own functions and classes are used. So are
+        its own values of the globals that are listed, each with the function that has assigned it.
         """
         self.read, self.script, self.adopts = read, script, adopts
         self.objects: dict[int, Any] = {}
         self.tokens: dict[int, int] = {}  # by id
+        self.named: dict[str, Any] = {}  # what it has put in the script under its own name
         self.versions: dict[int, dict[str, int]] = {}  # of each definition's bindings
         self.entries: dict[int, Entry] = {}  # of the manifest that is being loaded
         self.stand_ins: dict[str, Callable[..., Any]] = {"definition": self.definition, "script": self.open_script}
@@ -52,7 +56,10 @@ class Replica:
 
     def definition(self, token: int) -> Any:
         if token not in self.objects:
-            self.remember(token, self.loads(self.entries[token][0], "the function"))
+            skeleton, name, _, _ = self.entries[token]
+            self.remember(token, made := self.loads(skeleton, "the function"))
+            if name and name.isidentifier() and self.script.get(name) is self.named.get(name):
+                self.script[name] = self.named[name] = made  # where a call that pickles it will look
         return self.objects[token]
 
     def remember(self, token: int, value: object) -> None:
@@ -72,10 +79,18 @@ class Replica:
             for version in sorted(versions, key=lambda version: pieces[version][3]):  # first those that run no code
                 self.apply(version, pieces[version], is_initializer)
             for token in tokens:
-                self.definition(token)
+                if type(self.definition(token)).__name__ == "_lru_cache_wrapper":
+                    self.refresh_cache(token, max(self.in_order([token], pieces)[1], default=0))
             return self.objects[roots[0]]
         finally:
             self.entries = {}
+
+    def refresh_cache(self, token: int, newest: int) -> None:
+        """The parent's cache_clear() leaves no trace, so a cache is cleared when what its function uses has changed."""
+        known = self.versions.setdefault(token, {})
+        if known.setdefault(CACHE, newest) < newest:
+            known[CACHE] = newest
+            self.objects[token].cache_clear()
 
     def in_order(self, roots: list[int], pieces: dict[int, Piece]) -> tuple[list[int], list[int]]:
         """The tokens and versions that the roots need. But for cycles, a piece comes after all that it needs."""
@@ -99,7 +114,7 @@ class Replica:
     def adopt(self, token: int) -> bool:
         name = self.entries[token][1]
         own: Any = sys.modules["__main__"]
-        for part in name.split(".") if self.adopts and name else [""]:
+        for part in name.split(".") if self.adopts is not None and name else [""]:
             own = getattr(own, part, None)
         if own is not None:
             self.remember(token, own)
@@ -119,7 +134,10 @@ class Replica:
         for (token, name, is_bound), value in zip(bindings, values, strict=True):
             known = self.versions.setdefault(token, {})
             if known.get(name, 0) < version:
-                if is_bound:
+                if self.adopts and name in self.adopts and self.definition(token) is self.script:
+                    assigner = getattr(sys.modules["__main__"], self.adopts[name], None)
+                    self.script[name] = getattr(assigner, "__globals__", {}).get(name, value)
+                elif is_bound:
                     bind(self.definition(token), name, value)
                 elif name in known:
                     unbind(self.definition(token), name)
@@ -178,6 +196,8 @@ def bind(owner: Any, name: str, value: Any) -> None:
     elif name == MEMBERS:
         for member, state in value.items():
             vars(owner[member]).update(state)
+        if any(key is not each._value_ and key != each._value_ for key, each in owner._value2member_map_.items()):
+            owner._value2member_map_ = {each._value_: each for each in owner._value2member_map_.values()}
     elif isinstance(owner, dict):
         owner[name] = value
     elif name != IMPORTS:

@@ -179,7 +179,7 @@ def test_results_that_turn_large_hold_back_a_map_on_an_executor(kind, tmp_path):
     (marks := tmp_path / "marks").touch()
     results = fastq.map(lambda n: n if n < 20_000 else mark(marks) or bytes(2_000_000), range(20_300), queue="far")
     ahead = [marks.stat().st_size - (n - 20_000) for n, _ in enumerate(results) if n >= 20_000 and not sleep(0.005)]
-    assert len(ahead) == marks.stat().st_size == 300 and max(ahead) <= 32 + 4 * 3 + 4
+    assert len(ahead) == marks.stat().st_size == 300 and max(ahead) <= 32 + 3 * 4
 
 
 def test_try_map(kind):

@@ -197,6 +197,7 @@ SCRIPTS = {
             assert len({*spread(draw, 100), *spread(draw, 100), RNG.random()}) == 201
         assert far(Random.random, Random(1)) == far(Simulation().step) == Random(1).random()
         assert far(functools.partial(lambda rng: rng.random(), rng=Random(1))) == Random(1).random()
+        assert spread(functools.partial(lambda rng, _: rng.random(), Random(1)), 1) == [Random(1).random()]
         assert spread(lambda n: SEEDED[n].random(), 3) == [each.random() for each in SEEDED]
     """,
     "exceptions keep their class, attributes, notes, causes and frames": """
@@ -256,6 +257,55 @@ SCRIPTS = {
         request.set("a"); far(work)
         log.setLevel(logging.INFO); request.set("b"); far(work)
         assert seen == [("failed", "a", ZeroDivisionError), ("info 1", "b", None), ("failed", "b", ZeroDivisionError)]
+    """,
+    "a call's own handlers and basicConfig work as on a thread": """
+        import logging
+        def configure(): logging.basicConfig(filename="basic.log", level=logging.INFO); logging.warning("basic")
+        def to_file():
+            logging.root.addHandler(handler := logging.FileHandler("job.log"))
+            logging.warning("job")
+            logging.root.removeHandler(handler)
+        far(configure)
+        logging.basicConfig(filename="parent.log"); far(to_file)
+        assert [name in open(f"{file}.log").read() for name, file in [("basic",) * 2, ("job",) * 2, ("job", "parent")]
+                ] == [True] * 3
+    """,
+    "caches follow what they depend on": """
+        import collections
+        SCALE, COUNTS = 2, collections.defaultdict(int, a=1)
+        @functools.cache
+        def scaled(n): return n * SCALE
+        @functools.singledispatch
+        def kind(value): return "other"
+        def values(): return scaled(1), kind(""), dict(COUNTS)
+        assert far(values) == values()
+        SCALE = 3; scaled.cache_clear(); kind.register(str, lambda value: "str"); COUNTS["b"] = COUNTS.pop("a")
+        assert far(values) == values() == (3, "str", {"b": 1})
+    """,
+    "rarer definitions": """
+        import enum, pickle, random, typing
+        T, UserId, SENTINEL = typing.TypeVar("T"), typing.NewType("UserId", int), object()
+        class Colour(str, enum.Enum):
+            def __new__(cls, code, label):
+                member = str.__new__(cls, label)
+                member._value_ = code
+                return member
+            RED = 1, "red"
+        class Cell:
+            def set(self, value): return value
+            on = functools.partialmethod(set, True)
+        class Slotted(Exception):
+            __slots__ = ("detail",)
+            def __init__(self): self.detail = None
+        def values(): return random and typing.cast(T, UserId(1)), Colour(1).upper(), Colour.RED.value, Cell().on()
+        assert far(lambda value: value is SENTINEL, SENTINEL) and far(values) == values()
+        assert type(pickle.loads(far(pickle.dumps, Cell()))) is Cell and far(Slotted).detail is None
+    """,
+    "a call that is stopped inside an import spoils no later one": """
+        open("slow.py", "w").write("import sys, time\\nsys.half_made = True\\ntime.sleep(3600)")
+        sys.path.append(".")
+        assert type(fastq.spawn(__import__, "slow", queue="one", time_limit=0.2).exception()) is fastq.TaskTimeout
+        assert not far(lambda: hasattr(sys, "half_made"))
     """,
     "each call has its own context, with decimal's settings": """
         import decimal
@@ -341,7 +391,7 @@ def test_an_executor_queue_sees_its_pools_initializer_and_leaves_classes_alone(t
             pool = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context({method!r}), load)
             with pool, fastq.Runtime(queues=[fastq.ExecutorQueue("one", pool)]):
                 class Late(Price): pass
-                assert far(predict) == far(lambda: predict()) == "loaded"
+                assert far(predict) == far(lambda: predict()) == far(lambda: MODEL) == "loaded"
                 assert [type(far(kind)) for kind in (Price, Late)] == [Price, Late]
                 RATE = 10
                 assert Price().total() == 10

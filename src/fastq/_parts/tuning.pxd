@@ -148,7 +148,7 @@ cpdef enum:
     BATCH_OVERHEADS = 10              # a batch takes this many times the executor's overhead, so a tenth is lost
     MAX_BATCH_CALLS = 4096            # bounds the memory of a batch of trivial calls
     MAX_CALL_KINDS = 1024             # whose timings are remembered
-    MAX_BATCH_BYTES = 4_000_000       # of a map's results, after which a batch gives the other items back
+    MAX_BATCH_BYTES = 1_000_000       # of a map's results, after which a batch gives the other items back
 
     # Process queues
     MAX_WORKERS = 16384               # what a slot's state has room for

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dis
 import math
 import time
 from collections.abc import Callable
@@ -30,7 +31,7 @@ class ExecutorBackend(Backend):
         width = in_flight or getattr(executor, "_max_workers", None) or usable_cpus()
         super().__init__(runtime, name, width, is_remote=True)
         self._executor, self._depth = executor, in_flight or 2 * width
-        self._adopts = isinstance(executor, ProcessPoolExecutor)  # whose workers use their own run of the script
+        self._adopts = _initialized_globals(executor) if isinstance(executor, ProcessPoolExecutor) else None
         self._thread = BackendThread(f"fastq-{name}-0", self.adopt_thread, self._serve, self._request_stop)
         self._sizes = BatchSizes()
         self._high, self._low = PendingQueue(self, self._sizes), PendingQueue(self, self._sizes)
@@ -147,3 +148,11 @@ class ExecutorBackend(Backend):
     def _fail(self, assignments: list[Assignment], error: BaseException) -> None:
         for assignment in assignments:
             deliver(self, assignment, repeat((None, error), len(assignment.calls.items)), [])
+
+
+def _initialized_globals(pool: ProcessPoolExecutor) -> dict[str, str]:
+    """Its workers have run the script themselves, and its initializer has assigned these there."""
+    code = getattr(getattr(pool, "_initializer", None), "__code__", None)
+    if code is None:
+        return {}
+    return {each.argval: code.co_name for each in dis.get_instructions(code) if each.opname == "STORE_GLOBAL"}

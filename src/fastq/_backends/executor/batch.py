@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Batch:
-    def __init__(self, groups: list[Group], adopts: bool) -> None:
+    def __init__(self, groups: list[Group], adopts: dict[str, str] | None) -> None:
         self._groups, self._adopts = groups, adopts
         self._manifests: dict[tuple[Definition, ...], tuple[object, bytes]] = {}
 

@@ -191,10 +191,10 @@ def _handle_record(fields: dict[str, Any], failure: BaseException | None) -> Non
     try:
         if failure is not None:
             raise failure
-        error = fields["exc_info"]
+        error, is_handled = fields["exc_info"], fields.pop("<is handled>")
         record = logging.makeLogRecord({**fields, "exc_info": error and (type(error), error, error.__traceback__)})
         logger = logging.getLogger(record.name)
-        if logger.isEnabledFor(record.levelno):
+        if logger.isEnabledFor(record.levelno) and (logger.hasHandlers() or not is_handled):
             logger.handle(record)
     except BaseException as error:
         log_error("a log record from a worker process could not be handled", error=error)

@@ -32,6 +32,7 @@ def describe(threads: int, guards: Guards) -> dict[str, Any]:
     guards.watch(guards.watch_name(vars(sys), "path"))
     guards.watch(guards.watch_name(vars(sys), "argv"))
     guards.watch_length(sys.modules)
+    guards.watch(logging.root.handlers)
     logging.root.isEnabledFor(PROBE_LEVEL)
     guards.watch_name(logging.root._cache, PROBE_LEVEL)  # type: ignore[attr-defined]
     return {

@@ -94,7 +94,7 @@ def class_names(kind: type, guards: Guards) -> list[str]:
 
 
 def own_state(member: enum.Enum) -> dict[str, Any]:
-    return {name: value for name, value in vars(member).items() if not name[0] == "_" == name[-1]}
+    return {name: value for name, value in vars(member).items() if name == "_value_" or not name[0] == "_" == name[-1]}
 
 
 def function_names(function: FunctionType, guards: Guards) -> list[str]:

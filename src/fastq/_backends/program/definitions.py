@@ -30,6 +30,7 @@ class Definition:
         self.name: str | None = None  # in the script
         self.needs: list[Definition] = []  # for its skeleton
         self.code: CodeType | None = None
+        self.ties: set[int] = set()  # definitions with one of these in common are sent together
         self.records: dict[str, Any] = {}  # what was last sent for each of its bindings
 
 
@@ -56,8 +57,7 @@ class Definitions:
         needs: dict[Definition, None] = {}
 
         def token_of(each: Any) -> int | None:
-            # A bare object is a sentinel if the program keeps it. One that is only an argument is just copied.
-            if (definition := self._by_id.get(id(each)) if type(each) is object and not inspect else self.of(each)):
+            if definition := self.of(each):
                 needs[definition] = None
             return definition.token if definition else None
 
@@ -130,6 +130,8 @@ class Definitions:
         cells = [self.of_cell(cell) for cell in value.__closure__ or ()]
         if is_library(value.__globals__):
             namespace, needs = Reduced(skeletons.namespace_of, value.__globals__["__name__"]), cells
+            for cell in cells:  # one may cache what another holds, as in singledispatch
+                cell.ties.add(-cells[0].token)
         else:
             needs = [self.of_namespace(value.__globals__), *cells]
             namespace = Reduced(skeletons.definition, needs[0].token)
@@ -142,12 +144,19 @@ class Definitions:
     def _class_skeleton(self, kind: type) -> Reduced:
         own, body = vars(kind), {"__module__": kind.__module__}
         if isinstance(kind, enum.EnumType):
-            body |= {name: member._value_ for name, member in kind.__members__.items()}  # type: ignore[var-annotated]
+            body |= {name: made_from(member) for name, member in kind.__members__.items()}  # type: ignore[var-annotated]
         elif "__slots__" in own and not issubclass(kind, tuple):  # NamedTuple refuses them
             body["__slots__"] = own["__slots__"]
         copied = [each for each in (*kind.__mro__[1:], *type(kind).__mro__) if not is_importable(each)]
         bases = own.get("__orig_bases__", kind.__bases__)
         return Reduced(skeletons.class_, type(kind), kind.__name__, kind.__qualname__, bases, body, copied)
+
+
+def made_from(member: Any) -> Any:
+    """With a __new__ of its own, a member that is also a str or the like may be another one than its value."""
+    kind = member._member_type_
+    is_apart = "__new_member__" in vars(type(member)) and kind in (str, bytes, int, float)
+    return kind.__getnewargs__(member)[0] if is_apart else member._value_
 
 
 def key_of(fn: object) -> Hashable:

@@ -3,6 +3,7 @@
 import copyreg
 import enum
 import weakref
+from collections import Counter, defaultdict
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -40,6 +41,8 @@ def has_immutable_name(module: object, name: str) -> bool:
 
 def by_pickling(kind: type) -> Mutability:
     """Pickle's default rule copies just what an object refers to."""
+    if kind in (Counter, defaultdict):
+        return Mutability.TRANSPARENT
     rules = "__reduce__", "__reduce_ex__", "__getstate__"
     is_default = all(getattr(kind, rule) is getattr(object, rule) for rule in rules)
     has_reducer = any(kind in table for table in (REDUCERS, CLOUDPICKLES_REDUCERS, copyreg.dispatch_table))
@@ -80,6 +83,8 @@ class Piece:
         self.is_guarded = is_constant or (inspector.is_guarded and not self.is_error)
         self.content_guards = Guards() if is_constant else inspector.guards
         self.mutables = {} if is_constant or self.is_error else inspector.mutables
+        if not self.is_error:
+            self.mutables.update((tie, None) for binding in bindings for tie in binding.owner.ties)
         # An equal value that is another object counts as a change too: a worker's copy may no longer be equal.
         identities = [key_of(value) for value, each in zip(self.values, bindings, strict=True) if each.name[0] != "<"]
         self.fingerprint = hash(self.data), *identities

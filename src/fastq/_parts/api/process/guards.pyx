@@ -30,10 +30,10 @@ cdef int visit_contents(value, visitproc visit, void* argument) noexcept:
     cdef PyObject* item
     cdef int result = 0
     with cython.critical_section(value):
-        if type(value) is dict:  # its traversal leaves out keys that are strings
+        if isinstance(value, dict):  # its traversal leaves out keys that are strings
             while not result and PyDict_Next(value, &position, &key, &item):
                 result = visit(key, argument) or visit(item, argument)
-        elif capi.PyObject_IS_GC(<PyObject*>value):
+        if not result and type(value) is not dict and capi.PyObject_IS_GC(<PyObject*>value):
             result = Py_TYPE(value).tp_traverse(<PyObject*>value, visit, argument)
     return result
 
