@@ -194,10 +194,10 @@ def bind(owner: Any, name: str, value: Any) -> None:
         for subclass in value:
             owner.register(subclass)
     elif name == MEMBERS:
-        for member, state in value.items():
+        states, by_value = value
+        for member, state in states.items():
             vars(owner[member]).update(state)
-        if any(key is not each._value_ and key != each._value_ for key, each in owner._value2member_map_.items()):
-            owner._value2member_map_ = {each._value_: each for each in owner._value2member_map_.values()}
+        owner._value2member_map_ = {key: owner[member] for key, member in by_value}
     elif isinstance(owner, dict):
         owner[name] = value
     elif name != IMPORTS:

@@ -288,7 +288,7 @@ SCRIPTS = {
         class Colour(str, enum.Enum):
             def __new__(cls, code, label):
                 member = str.__new__(cls, label)
-                member._value_ = code
+                member._value_, cls._value2member_map_[label] = code, member
                 return member
             RED = 1, "red"
         class Cell:
@@ -297,7 +297,7 @@ SCRIPTS = {
         class Slotted(Exception):
             __slots__ = ("detail",)
             def __init__(self): self.detail = None
-        def values(): return random and typing.cast(T, UserId(1)), Colour(1).upper(), Colour.RED.value, Cell().on()
+        def values(): return random and typing.cast(T, UserId(1)), Colour(1).upper(), Colour("red").value, Cell().on()
         assert far(lambda value: value is SENTINEL, SENTINEL) and far(values) == values()
         assert type(pickle.loads(far(pickle.dumps, Cell()))) is Cell and far(Slotted).detail is None
     """,

@@ -40,7 +40,9 @@ class Binding(NamedTuple):
         if name == REGISTRY:
             return [each() for each in abc._get_dump(holder)[0] if each()]  # type: ignore[attr-defined]
         if name == MEMBERS:
-            return {key: own_state(member) for key, member in holder.__members__.items()}
+            members, by_value = holder.__members__, holder._value2member_map_.copy()
+            named = [(value, member._name_) for value, member in by_value.items() if member._name_ in members]
+            return {key: own_state(member) for key, member in members.items()}, named
         if isinstance(holder, dict):
             return guards.watch_name(holder, name)
         if isinstance(holder, type):
