@@ -312,3 +312,27 @@ def test_a_signal_handler_may_submit_and_wait_while_a_pool_starts_its_thread():
         print(set(handled))
     """
     assert run_script(script).stdout == "{1}\n"
+
+
+def test_a_signal_handler_may_wait_inside_any_collection_while_a_pool_starts_its_thread():
+    script = """
+        import gc, itertools, threading, fastq
+        signal.signal(signal.SIGALRM, lambda *_: handled.append(pool.submit(abs, -1).result()))
+        handled = []
+
+        def on_collection(phase, _):
+            if phase == "start" and threading.current_thread() is threading.main_thread() and next(count) == point:
+                signal.raise_signal(signal.SIGALRM)
+
+        for point in range(120):
+            with fastq.Executor(2) as pool:
+                count = itertools.count()
+                gc.callbacks.append(on_collection)
+                gc.set_threshold(1)
+                future = pool.submit(abs, -2)
+                gc.set_threshold(700)
+                gc.callbacks.remove(on_collection)
+                assert future.result() == 2
+        print(set(handled) <= {1})
+    """
+    assert run_script(script).stdout == "True\n"

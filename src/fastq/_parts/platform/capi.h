@@ -143,3 +143,12 @@ static inline void fq_stop_iteration(PyObject *value) {
     }
     Py_DECREF(value);
 }
+
+/* Before 3.12 any allocation can start a collection, whose callbacks are Python code, where signal handlers run. */
+#if PY_VERSION_HEX < 0x030C0000
+#define fq_pause_gc() PyGC_Disable()
+#define fq_resume_gc(was_enabled) ((void)((was_enabled) && PyGC_Enable()))
+#else
+#define fq_pause_gc() 0
+#define fq_resume_gc(was_enabled) ((void)(was_enabled))
+#endif

@@ -21,6 +21,8 @@ cdef extern from "capi.h":
     PyObject* PyThreadState_GetDict()
     PyObject* PySys_GetObject(const char* name)
     int Py_GetRecursionLimit()
+    bint pause_gc "fq_pause_gc"()
+    void resume_gc "fq_resume_gc"(bint was_enabled)
     bint is_finalizing "Py_IsFinalizing"()
 
     void incref "Py_INCREF"(PyObject*)

@@ -2,6 +2,7 @@
 cimport cython
 
 cimport fastq._parts.platform.atomics as atomics
+cimport fastq._parts.platform.capi as capi
 cimport fastq._parts.util.parker as parker
 
 import _thread
@@ -24,15 +25,11 @@ cdef class ThreadRequest:
             else:
                 Context().run(threading.Thread(target=self.main, name=self.name, daemon=True).start)
         except BaseException as error:
-            self.fail(error)
+            self.error = error
+            if self.on_failure is not None:
+                self.on_failure()
         finally:
             self.done.release()
-
-    cdef int fail(self, error) except -1:
-        self.error = error
-        if self.on_failure is not None:
-            self.on_failure()
-        return 0
 
 
 def start_thread(name, main, on_failure=None):
@@ -40,9 +37,12 @@ def start_thread(name, main, on_failure=None):
 
     Exactly one of the two is called, even if Ctrl-C interrupts this. With no name, threading does not list it.
     """
-    cdef ThreadRequest request = ThreadRequest.__new__(ThreadRequest)
-    request.name, request.main, request.on_failure = name, main, on_failure
+    cdef ThreadRequest request = None
+    cdef bint is_direct = False
+    cdef bint had_gc = capi.pause_gc()  # others may count on the thread already, so no signal handler may run yet
     try:
+        request = ThreadRequest.__new__(ThreadRequest)
+        request.name, request.main, request.on_failure = name, main, on_failure
         if type(_thread.get_ident) is not BuiltinFunctionType:
             raise RuntimeError("fastq needs real threads, and gevent or eventlet has replaced them with greenlets; "
                                "use monkey.patch_all(thread=False)")
@@ -57,10 +57,15 @@ def start_thread(name, main, on_failure=None):
             # Thread.start is Python code, so a signal handler could interrupt it, and then wait for this very thread.
             _thread.start_new_thread(request.fulfil, ())
         else:
-            request.fulfil()
-    except BaseException as error:
-        request.fail(error)
+            is_direct = True
+    except BaseException:
+        if on_failure is not None:
+            on_failure()
         raise
+    finally:
+        capi.resume_gc(had_gc)
+    if is_direct:
+        request.fulfil()
     with threading_unlocked():
         request.done.acquire()
     if request.error is not None:
