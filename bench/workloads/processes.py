@@ -19,7 +19,7 @@ from typing import Any
 from bench import work
 from bench.contenders.pools import FASTQ_PROCESS, PROCESS_POOLS, Map, Submit, imap, in_turn, one_by_one, process_pool
 from bench.measure import check, check_successors, timed
-from bench.model import CPUS, Comparison, Contender, Figures, Workload
+from bench.model import CPUS, FREE_THREADED, Comparison, Contender, Figures, Workload
 from bench.workloads.common import apply, with_serial
 
 POOLS = [FASTQ_PROCESS, *PROCESS_POOLS]
@@ -194,6 +194,7 @@ WORKLOADS = [
         "process-urgent", "p99 of a 2 ms HIGH call beside 40 ms calls, against two pools", urgent_beside_backlog, 300,
         [BOTH_PRIORITIES, *(Contender(pool.name, partial(two_pools, pool), pool.needs) for pool in PROCESS_POOLS)],
         [Comparison(1, 1, metric="p99")],
+        peer_share=1 / 3 if FREE_THREADED else 1,  # there, the pools take tens of milliseconds on a busy machine
     ),
     Workload(
         "process-parent", "The parent's CPU for each 50 µs item of a map", parent_cost,
