@@ -19,6 +19,7 @@ NOT_COPIED = frozenset({
     "__module__", "__slots__", "__slotnames__", "__orig_bases__", "_abc_impl", "__annotate_func__", "__annotate__",
     "__builtins__", "__loader__", "__spec__",
 })  # fmt: skip
+SLOTS = GetSetDescriptorType, MemberDescriptorType
 
 
 class Binding(NamedTuple):
@@ -85,7 +86,7 @@ def class_names(kind: type, guards: Guards) -> list[str]:
         name
         for name, value in own.items()
         if name not in NOT_COPIED
-        and not (isinstance(value, GetSetDescriptorType | MemberDescriptorType) and value.__objclass__ is kind)
+        and not (isinstance(value, SLOTS) and value.__objclass__ in (kind, object))  # from 3.15, __dict__ is object's
     ]
     if isinstance(kind, enum.EnumType):
         made = {*kind.__members__, "__new__", *(name for name in own if name[0] == "_" == name[-1] and name[1] != "_")}
