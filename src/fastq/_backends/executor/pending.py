@@ -108,7 +108,6 @@ class PendingQueue:
     def take(self, most: int) -> list[Assignment]:
         """Claim the contents of one batch. Empty if the tasks at the front had been cancelled."""
         entries, claim, size_of = self._entries, self._backend.claim, self._sizes.of
-        settings_of = self._backend.decimal_settings
         assignments: list[Assignment] = []
         room = 1 + 1e-9  # the share of the batch that is left; rounding must not cost a batch its last call
         most = min(most, _core.MAX_BATCH_CALLS)
@@ -128,9 +127,10 @@ class PendingQueue:
                 entries.popleft()
                 if (claimed := claim(task)) is None:
                     continue
-                if claimed[0] is not fn or (settings_of(task) != assignments[-1].calls.settings):
+                settings = self._backend.decimal_settings(task)
+                if claimed[0] is not fn or settings != assignments[-1].calls.settings:
                     fn = claimed[0]
-                    assignments.append(Assignment(kind, Group(fn, [], True, settings_of(task), None), []))
+                    assignments.append(Assignment(kind, Group(fn, [], True, settings, None), []))
                 assignments[-1].calls.items.append(claimed[1])
                 assignments[-1].tasks.append(task)
                 calls = 1

@@ -37,7 +37,7 @@ class ProcessBackend(_core.ProcessCore):
         super().__init__(runtime, spec.name, spec.workers, spec.reserve, spec.capacity, spec.block)
         self._spec = spec
         self._thread = BackendThread(f"fastq-{spec.name}-manager", self._set_up, self._serve, self._request_stop)
-        self._pool = Pool(self, spec, self._launch)
+        self._pool = Pool(self, self._launch)
         self._stopping = False
         self._sweep_at, self._sweep_interval, self._swept_spawns = 0.0, SWEEP_INTERVAL, 0
 

@@ -9,18 +9,16 @@ from collections.abc import Callable
 from fastq import _core
 from fastq._backends.process.workers import WorkerProcess
 from fastq._errors import log_error
-from fastq._runtime.config import ProcessQueue
 
 
 class Pool:
-    """For the manager. Workers from `spec.workers - spec.reserve` on serve only HIGH."""
+    """For the manager. Workers from `queue.concurrency` on serve only HIGH."""
 
-    def __init__(self, queue: _core.ProcessCore, spec: ProcessQueue, launch: Callable[[int], WorkerProcess]) -> None:
+    def __init__(self, queue: _core.ProcessCore, launch: Callable[[int], WorkerProcess]) -> None:
         self.workers: dict[int, WorkerProcess] = {}
         self.ended: deque[WorkerProcess] = deque()  # from any thread
         self._queue, self._launch = queue, launch
-        ordinary = spec.workers - spec.reserve
-        self._places = range(ordinary), range(ordinary, spec.workers)
+        self._places = range(queue.concurrency), range(queue.concurrency, queue.workers)
         self._wanted = [1, 0]  # of each kind
         self._killed_starts = 0  # in a row
         self._retry_at = 0.0
@@ -41,11 +39,9 @@ class Pool:
                 if index not in self.workers:
                     self.workers[index] = self._launch(index)
         self._settled_at = len(self.workers)
-        self._queue.wake_for_demand(*(n if n < len(places) else None for n, places in self._kinds()))
+        kinds = zip(self._wanted, self._places, strict=True)
+        self._queue.wake_for_demand(*(n if n < len(places) else None for n, places in kinds))
         return None
-
-    def _kinds(self) -> list[tuple[int, range]]:
-        return list(zip(self._wanted, self._places, strict=True))
 
     def _can_serve_low(self) -> bool:
         return any(index in self.workers for index in self._places[0])
