@@ -60,7 +60,7 @@ cdef class WorkerCore:
         raise NotImplementedError
 
     def load_call(self, location):
-        """Hook: (function or None, args, keywords, decimal's settings) of a call that was pickled."""
+        """Hook: (function or None, args, keywords, decimal's settings, setters of its context) of a pickled call."""
         raise NotImplementedError
 
     def call(self, fn, args, keywords, settings):
@@ -151,6 +151,7 @@ cdef class WorkerCore:
 
     cdef object perform(self, rings.Slot* slot):
         fn = keywords = settings = None
+        setters = ()
         if slot.environment > self.environment:
             self.snapshot, self.cell = 0, None
             self.follow(slot.environment)
@@ -160,7 +161,7 @@ cdef class WorkerCore:
             self.snapshot = slot.snapshot
         args = plain.value_in(slot.payload)
         if slot.flags & rings.STORED:
-            fn, args, keywords, settings = self.load_call(args)
+            fn, args, keywords, settings, setters = self.load_call(args)
         elif not slot.flags & rings.ARGUMENTS:
             args, keywords, settings = args
         if fn is None:
@@ -171,6 +172,8 @@ cdef class WorkerCore:
         context = self.context.copy()
         capi.PyContext_Enter(<PyObject*>context)
         try:
+            for setter in setters:
+                setter()
             self.is_in_call = True
             self.raise_if_forced()
             if keywords is None and settings is None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from _fastq_worker import filters
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -17,12 +19,13 @@ class Follower:
     """It changes only what the parent has changed, so an initializer's changes last. It is also a module finder."""
 
     def __init__(self, send_log: Callable[[dict[str, Any]], bool]) -> None:
-        self.state: dict[str, Any] = {"variables": dict(os.environ), "modules": {}}
+        self.state: dict[str, Any] = {"variables": dict(os.environ), "modules": {}, "loads": {}}
         self.send_log = send_log
         self.forwarder: Any = None
         sys.meta_path.insert(0, self)
 
-    def follow(self, state: dict[str, Any]) -> None:
+    def follow(self, state: dict[str, Any]) -> list[ModuleType]:
+        """Returns the modules that it has reloaded."""
         old, self.state = self.state, state
         changed = {key for key, value in state.items() if value != old.get(key)}
         for name in old["variables"].keys() - state["variables"].keys():
@@ -42,6 +45,15 @@ class Follower:
             self.follow_logging()
         if "directory" in changed:
             self.enter(state["directory"][0])
+        if "filters" in changed:
+            filters.follow(state["filters"])
+        names = [name for name, serial in state["loads"].items() if serial != old["loads"].get(name, serial)]
+        return [self.reload(sys.modules[name]) for name in names if name in sys.modules]
+
+    def reload(self, module: ModuleType) -> ModuleType:
+        from importlib import reload
+
+        return reload(module)
 
     def enter(self, directory: str) -> None:
         try:

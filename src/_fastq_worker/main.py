@@ -27,8 +27,9 @@ class Worker(_loop.WorkerCore):
 
     def follow(self, environment: int) -> None:
         state, live_tokens, next_token = marshal.loads(self.read(environment))
-        self.follower.follow(state)
         self.cells.clear()
+        for module in self.follower.follow(state):
+            self.replica.forget_module(vars(module))
         self.replica.forget(live_tokens, next_token)
 
     def load(self, snapshot: int) -> object:

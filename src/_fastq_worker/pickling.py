@@ -10,6 +10,7 @@ import types
 import typing
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import cloudpickle
@@ -17,7 +18,8 @@ import cloudpickle
 from _fastq_worker import errors, skeletons
 
 CachedFunction = type(functools.cache(int))
-DEFINED = types.FunctionType, type, CachedFunction, types.ModuleType  # with bare objects, these can go by token
+# With bare objects, these can go by token.
+DEFINED = types.FunctionType, type, CachedFunction, types.ModuleType, ContextVar
 
 REDUCERS: dict[type, Callable[[Any], Any]] = {
     types.CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),  # cloudpickle's own drops the file's name
@@ -87,7 +89,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return errors.reduce(value, self.portable)
         if kind.__name__ in ("Random", "RandomState"):
             place = module_of_generator(value)
-            return (getattr, (Reduced(skeletons.module, place[0]), place[1])) if place else NotImplemented
+            return (skeletons.imported, place) if place else NotImplemented
         if reducer := REDUCERS.get(kind) or CLOUDPICKLES_REDUCERS.get(kind):
             return reducer(value)
         self.ordinary.add(kind)

@@ -31,6 +31,13 @@ def namespace_of(name: str) -> dict[str, Any]:
     return namespace
 
 
+def imported(module_name: str, qualname: str) -> Any:
+    found = module(module_name)
+    for part in qualname.split("."):
+        found = getattr(found, part)
+    return found
+
+
 def empty_cell() -> types.CellType:
     return types.CellType()
 

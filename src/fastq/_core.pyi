@@ -243,6 +243,7 @@ MAX_BATCH_BYTES: Final[int]
 THREAD_RETRY: Final[int]
 MAX_WORKERS: Final[int]
 MAX_INLINE_PIECE: Final[int]
+MAX_WATCHED_IMPORT: int
 MAX_SNAPSHOTS: Final[int]
 MAX_SNAPSHOT_BYTES: Final[int]
 SWEEP_INTERVAL: Final[int]
@@ -494,8 +495,13 @@ class Extent:
 
 @final
 class ProgramSnapshot:
-    checked: int
-    def __new__(cls, extent: Extent, contents: Any, guards: list[Guards], is_guarded: bool, checked: int) -> Self: ...
+    def __new__(
+        cls, extent: Extent, contents: Any, variables: tuple[Any, ...], guards: list[Guards], is_guarded: bool,
+        checked: int,
+    ) -> Self: ...  # fmt: skip
+    @property
+    def checked(self) -> int: ...
+    def serves(self, spawn: int, now: int) -> bool: ...
     @property
     def extent(self) -> Extent: ...
     @property
@@ -519,7 +525,7 @@ class ProcessFeeder(ProcessCalls):
     def snapshots(self) -> dict[Hashable, ProgramSnapshot]: ...
     @abstractmethod
     def pack(
-        self, fn: Any, call: tuple[Any, ...], is_plain: bool, is_item: bool, spawn: int
+        self, fn: Any, call: tuple[Any, ...], context: Context, is_plain: bool, is_item: bool, spawn: int
     ) -> tuple[ProgramSnapshot | None, Extent | None, int]: ...
     @abstractmethod
     def environment(self, spawn: int) -> ProgramSnapshot: ...
@@ -576,6 +582,8 @@ class _Refilled(Protocol[_T_co]):
 
 @disjoint_base
 class MapCore:
+    @property
+    def _dropped_by(self) -> type[BaseException] | None: ...
     @abstractmethod
     def _refill(self) -> None: ...
     @abstractmethod
@@ -595,7 +603,7 @@ _Handle = TypeVar("_Handle", bound=JoinHandle)
 
 def when_done(handle: _Handle, fn: Callable[[_Handle], object]) -> Callback: ...
 def shield_from_anyio() -> AbstractContextManager[object] | None: ...
-def keeps_fast_next(cls: type[_T]) -> type[_T]: ...
+def with_map_slots(cls: type[_T]) -> type[_T]: ...
 def set_generator_hooks(firstiter: Callable[[Any], object], finalizer: Callable[[Any], object]) -> None: ...
 def spawn_inside(runtime: RuntimeCore, work: Awaitable[_T]) -> Task[_T]: ...
 def spawn_native(

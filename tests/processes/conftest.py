@@ -1,9 +1,10 @@
 import os
+import sys
 from functools import partial
 
 import cloudpickle
 import pytest
-from support import eventually
+from support import PATIENCE, eventually
 
 import fastq
 
@@ -60,3 +61,33 @@ def door(tmp_path, runtime):
     (tmp_path / "door").mkdir()
     yield (door := Door(tmp_path / "door"))
     door.open()
+
+
+class Kernel:
+    """A real Jupyter kernel."""
+
+    def __init__(self, folder):
+        from jupyter_client import KernelManager
+
+        self.manager = KernelManager(transport="ipc", ip=str(folder / "k"), connection_file=str(folder / "k.json"))
+        self.manager.kernel_spec.argv[0] = sys.executable
+        self.manager.start_kernel(cwd=folder)
+        self.client = self.manager.client()
+
+    def run(self, cell):
+        reply = self.client.execute(cell, reply=True, timeout=2 * PATIENCE)["content"]
+        assert reply["status"] == "ok", "\n".join(reply["traceback"])
+
+
+@pytest.fixture
+def kernel(tmp_path, monkeypatch):
+    pytest.importorskip("ipykernel")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    kernel = Kernel(tmp_path)
+    try:
+        kernel.client.start_channels()
+        kernel.client.wait_for_ready(3 * PATIENCE)
+        yield kernel
+    finally:
+        kernel.client.stop_channels()
+        kernel.manager.shutdown_kernel(now=True)

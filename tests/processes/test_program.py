@@ -1,4 +1,4 @@
-"""A worker is a lasting copy of the program. Each test is a whole script, run from a file and with -c."""
+"""A worker is a lasting copy of the program. Each test is a whole script: from a file, with -c, and in Jupyter."""
 
 import subprocess
 import sys
@@ -12,6 +12,9 @@ import functools, os, sys, time, fastq
 fastq.Runtime(queues=[fastq.ProcessQueue("process", 2), fastq.ProcessQueue("one", 1)]).run()
 def far(fn, *args): return fastq.spawn(fn, *args, queue="one").join()
 def spread(fn, n): return list(fastq.map(fn, range(n), queue="process"))
+def write(module, source):
+    with open(f"{module}.py", "w") as file: file.write(__import__("textwrap").dedent(source))
+    __import__("importlib").invalidate_caches()
 """
 SCRIPTS = {
     "globals that are rebound, changed in place or deleted": """
@@ -316,6 +319,104 @@ SCRIPTS = {
         decimal.getcontext().prec = 5
         assert [far(third), *spread(lambda _: third(), 3)] == ["0.33333"] * 4
     """,
+    "changes to the program's own modules are followed": """
+        write("config", "RATE, TAGS, MODEL = 1, [], None\\nclass Limits: most = 1\\ndef use(m): global MODEL; MODEL = m")
+        write("library", """ + repr("""
+            import functools, config
+            from config import TAGS, Limits
+            def logged(fn): return lambda: fn()
+            def helper(): return "helper"
+            @logged
+            def read(): return config.RATE, TAGS, Limits.most, config.MODEL, helper()
+            class Base:
+                @property
+                def rate(self): import config as late; return getattr(late, "RATE")
+            class Job(Base): pass
+        """) + """)
+        import array, config, library
+        config.RATE = 2
+        for change in ["", "config.RATE = 1", "config.TAGS.append(1)", "config.Limits.most = 2", "config.RATE = 3",
+                       "config.use(array.array('i', [1]))", "config.MODEL[0] = 2", "library.helper = lambda: 'mock'"]:
+            exec(change)
+            assert far(getattr, library.Job(), "rate") == far(lambda: config.RATE) == config.RATE, change
+            assert far(library.read) == library.read(), change
+    """,
+    "what a worker's own import has made stays its own": """
+        write("library", """ + repr("""
+            import os, random, threading, cloudpickle, io
+            LOCK, MISSING, RNG, is_ready, CONNECTION = threading.Lock(), object(), random.Random(1), False, None
+            CLIENT = cloudpickle.Pickler(io.BytesIO())
+            class Large:
+                def __reduce__(self): os.environ["SENT"] = os.getenv("SENT", "") + "x"; return bytes, (b"x" * 200_000,)
+            LARGE = Large()
+            def set_up():
+                global is_ready
+                if not is_ready:
+                    is_ready, os.ready_in = True, os.getpid()
+            def connect():
+                global CONNECTION
+                CONNECTION = CONNECTION or os.getpid()
+            def check(value=MISSING):
+                with LOCK:
+                    set_up()
+                    return value is MISSING and os.ready_in == os.getpid() and bool(CLIENT and LARGE)
+            def draw(_): import time; time.sleep(0.002); return RNG.random()
+        """) + """)
+        import library
+        assert library.check() and all(far(library.check) for _ in range(10)) and os.environ["SENT"] == "x"
+        assert len(set(spread(library.draw, 100))) == 100
+        with fastq.Runtime(queues=[fastq.ProcessQueue("one", 1, initializer=library.connect)]):
+            assert far(lambda: library.CONNECTION) == far(os.getpid)
+    """,
+    "a reloaded module is reloaded there": """
+        import importlib
+        write("library", "X = 1\\ndef read(): return 'old', X")
+        import library
+        library.X = 2
+        assert far(library.read) == ("old", 2)
+        write("library", "X = 1\\ndef read(): return 'newer', X")
+        assert far(library.read) == ("old", 2)
+        importlib.reload(library).X = 2
+        assert far(library.read) == ("newer", 2)
+    """,
+    "context variables that a call can reach have the task's values": """
+        write("library", "import contextvars\\nuser = contextvars.ContextVar('user')\\ndef who(): return user.get(None)")
+        import contextvars, threading, library
+        unit = contextvars.ContextVar("unit", default="m")
+        def read(_=None): return unit.get(), library.who()
+        assert far(read) == ("m", None) and far(lambda: unit.set("changed").var.name) == "unit"
+        for values in ("km", "first"), ("mm", ["second"]):
+            unit.set(values[0]); library.user.set(values[1])
+            assert [far(read), *spread(read, 3)] == [values] * 4 and far(library.who) == values[1]
+        assert contextvars.Context().run(far, read) == ("m", None)
+        library.user.set(threading.Lock())
+        assert far(read) == ("mm", None)
+    """,
+    "warning filters are followed": """
+        import warnings
+        class Mine(UserWarning): pass
+        def outcome(kind, text="text"): return type(fastq.spawn(warnings.warn, text, kind, queue="one").exception())
+        warnings.simplefilter("ignore")
+        assert outcome(Mine) is type(None)
+        warnings.simplefilter("error", Mine); warnings.filterwarnings("error", "fatal")
+        assert [outcome(Mine), outcome(UserWarning), outcome(Warning, "FATAL")] == [Mine, type(None), Warning]
+        with warnings.catch_warnings(action="error"):
+            assert outcome(UserWarning) is UserWarning
+        assert outcome(UserWarning) is type(None)
+    """,
+    "subclasses and globals that code finds without naming them": """
+        class Plugin: pass
+        class First(Plugin): pass
+        def plugins(): return [each.__name__ for each in Plugin.__subclasses__()]
+        assert far(plugins) == ["First"]
+        class Second(Plugin): pass
+        assert far(plugins) == ["First", "Second"]
+        def handle(kind): return globals()[f"handle_{kind}"]()
+        def handle_a(): return "a"
+        assert far(handle, "a") == "a"
+        def handle_b(): return "b"
+        assert far(handle, "b") == "b"
+    """,
     "small values arrive exactly": """
         shared = []
         values = [None, True, 2**63, -2**63, -0.0, "", "é€😀\\ud800", b"\\0", (), [[], {1: (2,)}]]
@@ -345,6 +446,26 @@ def run(source, tmp_path, form="file"):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_script(name, form, tmp_path):
     run(SCRIPTS[name], tmp_path, form)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 14), reason="a kernel is slow to start, and one version shows enough")
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_script_in_jupyter(name, kernel):
+    kernel.run(PRELUDE)
+    kernel.run(textwrap.dedent(SCRIPTS[name]))
+
+
+def test_numpys_error_settings_are_the_tasks(tmp_path):
+    pytest.importorskip("numpy")
+    source = """
+        import numpy as np
+        def outcome(): return type(fastq.spawn(lambda: np.ones(1) / 0, queue="one").exception())
+        np.seterr(all="ignore")
+        with np.errstate(divide="raise"):
+            assert outcome() is FloatingPointError
+        assert outcome() is type(None)
+    """
+    run(source, tmp_path)
 
 
 def test_numpys_generators_do_not_repeat(tmp_path):

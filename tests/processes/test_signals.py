@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 
 import pytest
 from support import PATIENCE, eventually, finish_script, run_script, start_script
@@ -25,6 +24,8 @@ PRELUDE = """
 """
 BLOCKS = {
     "map": 'list(fastq.map(stuck, range(100), queue="process"))',
+    "a loop's body": 'for _ in fastq.map(second_stuck, range(9), queue="process"): time.sleep(3600)',
+    "an async loop's body": "asyncio.run(in_loop())",
     "group": 'with fastq.TaskGroup() as group: group.spawn(stuck, queue="process")',
     "runtime": 'with fastq.Runtime(): warm_up(); fastq.spawn(stuck, queue="process").join()',
     "asyncio": "asyncio.run(in_group())",
@@ -37,6 +38,15 @@ def test_ctrl_c_forces_what_it_cancels_and_the_queue_goes_on(block):
         async def in_group():
             async with fastq.TaskGroup() as group:
                 group.spawn(stuck, queue="process")
+
+        def second_stuck(n):
+            if n:
+                time.sleep(0.2)
+                stuck()
+
+        async def in_loop():
+            async for _ in fastq.map(second_stuck, range(9), queue="process"):
+                await asyncio.sleep(3600)
 
         try:
             {BLOCKS[block]}
@@ -131,40 +141,22 @@ def test_a_stopped_runtime_leaves_no_file_or_process():
     assert run_script(source).stdout == "True False 11\n"
 
 
-def test_in_a_jupyter_kernel(tmp_path, monkeypatch):
-    pytest.importorskip("ipykernel")
-    from jupyter_client import KernelManager
-
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    manager = KernelManager(transport="ipc", ip=str(tmp_path / "kernel"), connection_file=str(tmp_path / "kernel.json"))
-    manager.kernel_spec.argv[0] = sys.executable
-    manager.start_kernel(cwd=tmp_path)
-    client = manager.client()
-
-    def run(cell):
-        reply = client.execute(cell, reply=True, timeout=PATIENCE)["content"]
-        assert reply["status"] == "ok", "\n".join(reply["traceback"])
-
-    try:
-        client.start_channels()
-        client.wait_for_ready(3 * PATIENCE)
-        run("import fastq, functools, os, time\nfrom random import random\nRATE = 1")
-        run("def far(fn, *args): return fastq.spawn(fn, *args, queue='process').join()")
-        run("def helper(n): return n\ndef work(n): return helper(n) * RATE\nassert far(work, 2) == 2")
-        run("def helper(n): return n + 1\nRATE = 10\nassert far(work, 2) == 30")
-        for total in "self.n", "self.n * RATE":
-            run(f"class Price:\n  def __init__(self, n): self.n = n\n  def total(self): return {total}")
-            run("assert type(far(Price, 1)) is Price and far(Price(2).total) == Price(2).total()")
-        run("@functools.cache\ndef load(): return random()")
-        run("assert len(set(fastq.map(lambda _: load(), range(100), queue='process'))) <= os.cpu_count()")
-        run("assert len(set(fastq.map(lambda _: random(), range(100), queue='process'))) == 100")
-        run("assert isinstance(fastq.spawn(os._exit, 1, queue='process').exception(), fastq.WorkerDied)")
-        client.execute("list(fastq.map(lambda _: open('in', 'w') and time.sleep(3600), range(99), queue='process'))")
-        eventually((tmp_path / "in").exists)
-        manager.interrupt_kernel()
-        assert client.get_shell_msg(timeout=PATIENCE)["content"]["ename"] == "KeyboardInterrupt"
-        eventually(lambda: client.execute("", reply=True, timeout=PATIENCE)["content"]["status"] == "ok")
-        run("assert list(fastq.map(work, range(3), queue='process')) == [10, 20, 30]")
-    finally:
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
+def test_in_a_jupyter_kernel(tmp_path, kernel):
+    run, client = kernel.run, kernel.client
+    run("import fastq, functools, os, time\nfrom random import random\nRATE = 1")
+    run("def far(fn, *args): return fastq.spawn(fn, *args, queue='process').join()")
+    run("def helper(n): return n\ndef work(n): return helper(n) * RATE\nassert far(work, 2) == 2")
+    run("def helper(n): return n + 1\nRATE = 10\nassert far(work, 2) == 30")
+    for total in "self.n", "self.n * RATE":
+        run(f"class Price:\n  def __init__(self, n): self.n = n\n  def total(self): return {total}")
+        run("assert type(far(Price, 1)) is Price and far(Price(2).total) == Price(2).total()")
+    run("@functools.cache\ndef load(): return random()")
+    run("assert len(set(fastq.map(lambda _: load(), range(100), queue='process'))) <= os.cpu_count()")
+    run("assert len(set(fastq.map(lambda _: random(), range(100), queue='process'))) == 100")
+    run("assert isinstance(fastq.spawn(os._exit, 1, queue='process').exception(), fastq.WorkerDied)")
+    client.execute("list(fastq.map(lambda _: open('in', 'w') and time.sleep(3600), range(99), queue='process'))")
+    eventually((tmp_path / "in").exists)
+    kernel.manager.interrupt_kernel()
+    assert client.get_shell_msg(timeout=PATIENCE)["content"]["ename"] == "KeyboardInterrupt"
+    eventually(lambda: client.execute("", reply=True, timeout=PATIENCE)["content"]["status"] == "ok")
+    run("assert list(fastq.map(work, range(3), queue='process')) == [10, 20, 30]")

@@ -1,9 +1,11 @@
 """map: a streaming, bounded map over a queue's workers."""
 
 import builtins
+import sys
 import threading
 import time
 import warnings
+from asyncio import CancelledError
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, Generic, TypeVar, overload
 
@@ -19,7 +21,7 @@ Input = Iterable[Any] | AsyncIterable[Any]
 NEEDS_ASYNC = "a map over an async iterable needs `async for`"
 
 
-@_core.keeps_fast_next
+@_core.with_map_slots
 class Map(_core.MapCore, Generic[T]):
     """The iterator that map returns, for `for` and `async for`."""
 
@@ -210,7 +212,7 @@ class Map(_core.MapCore, Generic[T]):
 
     def close(self) -> None:
         """Cancel the items that have not been yielded."""
-        self._close(force=False)
+        self._close(force=is_interrupt(sys.exception()))
 
     def _close(self, force: bool) -> None:
         self._used, self._closed, self._reading, self._input_error = True, True, False, None
@@ -231,10 +233,11 @@ class Map(_core.MapCore, Generic[T]):
             return
         if not self._used:
             warnings.warn("fastq.map() was never iterated, so it did nothing", RuntimeWarning, stacklevel=2)
-        self.close()
+        kind = self._dropped_by
+        self._close(force=kind in (KeyboardInterrupt, CancelledError) and is_interrupt(kind and kind()))
 
 
-@_core.keeps_fast_next
+@_core.with_map_slots
 class SizedMap(Map[T]):
     length: int
 

@@ -41,7 +41,7 @@ class Batch:
     def _definitions(self) -> "Definitions":
         from fastq._backends.program.definitions import Definitions
 
-        return Definitions()
+        return Definitions(follows_modules=False)
 
     @cached_property  # Dask may pickle a task twice
     def _sealed(self) -> list[Group]:

@@ -150,22 +150,22 @@ class ProcessBackend(_core.ProcessCore):
     def _snapshots(self) -> Snapshots:
         from fastq._backends.process.snapshots import Snapshots
 
-        return Snapshots(self.snapshots, self._file, lambda: self.spawns)
+        return Snapshots(self, self._file)
 
     def pack(
-        self, fn: Any, call: tuple[Any, ...], is_plain: bool, is_item: bool, spawn: int
+        self, fn: Any, call: tuple[Any, ...], context: Context, is_plain: bool, is_item: bool, spawn: int
     ) -> tuple[ProgramSnapshot | None, Extent | None, int]:
-        return self._snapshots.pack(fn, call, is_plain, is_item, spawn)
+        return self._snapshots.pack(fn, call, context, is_plain, is_item, spawn)
 
     def environment(self, spawn: int) -> ProgramSnapshot:
         old, now = self.snapshots.get(None), self.spawns
-        if old is not None and (old.checked >= spawn or old.holds()):
-            old.checked = old.checked if old.checked >= spawn else now
+        if old is not None and old.serves(spawn, now):
             return old
         guards, definitions = _core.Guards(), vars(self).get("_snapshots") and self._snapshots.definitions
         live = (list(definitions.by_token), definitions.next_token()) if definitions else ([], 0)
         extent = self._file.add(marshal.dumps((environment.describe(self._threads, guards), *live)))
-        self.snapshots[None] = new = ProgramSnapshot(extent, None, [guards], True, now)
+        settings = environment.library_settings()
+        self.snapshots[None] = new = ProgramSnapshot(extent, settings, tuple(settings), [guards], True, now)
         return new
 
     def on_outcome(self, worker: int, offset: int) -> tuple[Any, BaseException | None, int]:

@@ -3,9 +3,15 @@
 import logging
 import os
 import sys
+import warnings
+from collections.abc import Callable
+from contextvars import Context, ContextVar
+from functools import partial
+from itertools import count
 from types import ModuleType
 from typing import Any
 
+from _fastq_worker import filters
 from fastq._core import Guards
 from fastq._errors import require_internal
 
@@ -14,6 +20,8 @@ THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS",
 )  # fmt: skip
 PROBE_LEVEL = -1  # logging forgets that it was asked about this whenever any level changes
+_specs: dict[str, tuple[object, int]] = {}  # a reload gives a module a new spec
+_serials = count()
 
 require_internal(type(getattr(os.environ, "_data", None)) is dict, "the dict behind os.environ")
 require_internal(type(getattr(logging.root, "_cache", None)) is dict, "logging's cache of levels")
@@ -32,6 +40,7 @@ def describe(threads: int, guards: Guards) -> dict[str, Any]:
     guards.watch(guards.watch_name(vars(sys), "path"))
     guards.watch(guards.watch_name(vars(sys), "argv"))
     guards.watch_length(sys.modules)
+    guards.watch(guards.watch_name(vars(warnings), "filters"))
     guards.watch(logging.root.handlers)
     logging.root.isEnabledFor(PROBE_LEVEL)
     guards.watch_name(logging.root._cache, PROBE_LEVEL)  # type: ignore[attr-defined]
@@ -42,8 +51,34 @@ def describe(threads: int, guards: Guards) -> dict[str, Any]:
         "path": [str(entry) for entry in sys.path if isinstance(entry, str)],
         "argv": [str(each) for each in sys.argv],
         "modules": _modules(),
+        "loads": _loads(guards),
+        "filters": filters.describe(warnings.filters),
         "logging": _logging(),
     }
+
+
+def library_settings() -> dict[ContextVar[Any], Callable[[], Callable[[], object]]]:
+    """The context variables in which libraries keep settings. Each has a way to get a call that copies those."""
+    found: dict[ContextVar[Any], Callable[[], Callable[[], object]]] = {}
+    if (numpy := sys.modules.get("numpy")) and hasattr(numpy, "seterr"):
+        (probe := Context()).run(numpy.seterr)
+        found |= dict.fromkeys(probe, lambda: partial(numpy.seterr, **numpy.geterr()))
+    if getattr(sys.flags, "context_aware_warnings", False):
+        variable, read = vars(warnings)["_warnings_context"], vars(warnings)["_get_filters"]
+        found[variable] = lambda: partial(filters.follow_in_context, filters.describe(read()))
+    return found
+
+
+def _loads(guards: Guards) -> dict[str, int]:
+    """A number for each module outside the libraries, which changes when that is reloaded."""
+    for name, module in sys.modules.copy().items():
+        if type(module) is ModuleType and name.partition(".")[0] not in sys.stdlib_module_names:
+            file = vars(module).get("__file__")
+            if type(file) is str and "-packages" not in file and name != "__main__":
+                spec = guards.watch_name(vars(module), "__spec__")
+                if name not in _specs or _specs[name][0] is not spec:
+                    _specs[name] = spec, next(_serials)
+    return {name: serial for name, (_, serial) in sorted(_specs.copy().items(), key=lambda item: item[1][1])}
 
 
 def _directory() -> tuple[str, int]:

@@ -3,6 +3,8 @@
 import weakref
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from contextvars import Context
+from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -10,8 +12,9 @@ from _fastq_worker.errors import noted
 from _fastq_worker.pickling import CachedFunction
 from fastq import _core
 from fastq._backends.process.extents import ExtentFile
-from fastq._backends.program.definitions import Definition, Definitions, is_named, key_of
+from fastq._backends.program.definitions import Definition, Definitions, key_of
 from fastq._backends.program.manifest import Manifest
+from fastq._backends.program.modules import is_named
 from fastq._backends.program.pieces import Piece
 from fastq._core import Extent, ProgramSnapshot
 
@@ -19,27 +22,44 @@ from fastq._core import Extent, ProgramSnapshot
 class Snapshots:
     """For the manager. A snapshot keeps its function alive, so those of passing functions are dropped now and then."""
 
-    def __init__(self, cache: dict[Hashable, ProgramSnapshot], file: ExtentFile, spawns: Callable[[], int]) -> None:
-        self.definitions = Definitions()
-        self._cache, self._file, self._spawns = cache, file, spawns
+    def __init__(self, queue: _core.ProcessCore, file: ExtentFile) -> None:
+        self.definitions = Definitions(follows_modules=True)
+        self._queue, self._cache, self._file = queue, queue.snapshots, file
         self._seen: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._new_count = self._new_bytes = 0  # since the last sweep
         self._swept_at = 0  # as a count of spawns
 
     def pack(
-        self, fn: Any, call: tuple[Any, ...], is_plain: bool, is_item: bool, spawn: int
+        self, fn: Any, call: tuple[Any, ...], context: Context, is_plain: bool, is_item: bool, spawn: int
     ) -> tuple[ProgramSnapshot | None, Extent | None, int]:
-        is_kept = is_item or is_function(fn) or self._was_seen(fn)
-        roots, pickled, before = [self.definitions.box(fn)] if is_kept else [], None, self._new_bytes
-        if not (is_plain and is_kept):
-            data, needs = self._dump_call(None if is_kept else fn, call)
-            roots, pickled = roots + needs, self._file.add(data)
-        key = key_of(fn) if is_kept and len(roots) == 1 else tuple(roots)
-        snapshot = self._snapshot(key, roots, spawn) if roots else None
+        is_kept, before = is_item or is_function(fn) or self._was_seen(fn), self._new_bytes
+        snapshot, pickled = self._pack(fn, is_kept, None if is_plain and is_kept else (*call, ()), spawn)
+        if context and (setters := self._setters(snapshot, context, spawn)):
+            snapshot, pickled = self._pack(fn, is_kept, (*call, setters), spawn)
         size = self._new_bytes - before + (pickled.size if pickled else 0)
         if self._new_count > _core.MAX_SNAPSHOTS or self._new_bytes > _core.MAX_SNAPSHOT_BYTES:
             self.sweep()
         return snapshot, pickled, size
+
+    def _pack(
+        self, fn: Any, is_kept: bool, call: tuple[Any, ...] | None, spawn: int
+    ) -> tuple[ProgramSnapshot | None, Extent | None]:
+        roots, pickled = [self.definitions.box(fn)] if is_kept else [], None
+        if call is not None:
+            data, needs = self._dump_call(None if is_kept else fn, call)
+            roots, pickled = roots + needs, self._file.add(data)
+        key = key_of(fn) if is_kept and len(roots) == 1 else tuple(roots)
+        return self._snapshot(key, roots, spawn) if roots else None, pickled
+
+    def _setters(self, snapshot: ProgramSnapshot | None, context: Context, spawn: int) -> list[Callable[[], object]]:
+        """Calls that give the context variables which the function can reach their values. Not all can be pickled."""
+        settings = self._queue.environment(spawn).contents
+        setters = [context.run(read) for variable, read in settings.items() if variable in context]
+        for variable in snapshot.contents.variables if snapshot else ():
+            with suppress(Exception):
+                self.definitions.dumps(context[variable])
+                setters.append(partial(variable.set, context[variable]))
+        return setters
 
     def of(self, fn: object, spawn: int) -> ProgramSnapshot:
         return self._snapshot(key_of(fn), [self.definitions.box(fn)], spawn)
@@ -61,16 +81,16 @@ class Snapshots:
         return False
 
     def _snapshot(self, key: Hashable, roots: list[Definition], spawn: int) -> ProgramSnapshot:
-        old, now = self._cache.get(key), self._spawns()
-        if old is not None and old.checked < spawn and old.contents.is_guarded and old.holds():
-            old.checked = now
-        if old is not None and old.checked >= spawn:
+        old, now = self._cache.get(key), self._queue.spawns
+        if old is not None and old.serves(spawn, now):
             return old
         manifest = Manifest(self.definitions, roots, spawn, now)
         extent = old.extent if old and manifest.is_like(old.contents) else self._file.add(manifest.encode(self._place))
         self._new_count += old is None or extent is not old.extent
-        self._cache[key] = ProgramSnapshot(extent, manifest, manifest.guards, manifest.is_guarded, manifest.checked)
-        return self._cache[key]
+        self._cache[key] = new = ProgramSnapshot(
+            extent, manifest, manifest.variables, manifest.guards, manifest.is_guarded, manifest.checked
+        )
+        return new
 
     def _place(self, piece: Piece) -> bytes | int:
         if piece.size <= _core.MAX_INLINE_PIECE:
@@ -88,7 +108,7 @@ class Snapshots:
             if is_unused and not (is_lasting(snapshot.contents) and snapshot.holds()):
                 del self._cache[key]
                 self._new_count += 1
-        self._swept_at = self._spawns()
+        self._swept_at = self._queue.spawns
         if self._new_count:
             self._cache.pop(None, None)  # the next environment tells the workers what to forget
         self._new_count = self._new_bytes = 0

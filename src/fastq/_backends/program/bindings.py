@@ -9,9 +9,12 @@ from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptor
 from typing import Any, NamedTuple
 
 from _fastq_worker import skeletons
-from _fastq_worker.pickling import Reduced
-from _fastq_worker.replica import IMPORTS, MEMBERS, REGISTRY
-from fastq._backends.program.definitions import Definition, Definitions, is_library, names_in
+from _fastq_worker.pickling import DEFINED, Reduced
+from _fastq_worker.replica import BASES, IMPORTS, MEMBERS, REGISTRY
+from fastq._backends.program import modules
+from fastq._backends.program.definitions import Definition, Definitions
+from fastq._backends.program.modules import contents_of
+from fastq._backends.program.names import names_in
 from fastq._core import MISSING, Guards
 
 # The skeleton has these, or the worker's Python makes its own.
@@ -31,7 +34,12 @@ class Binding(NamedTuple):
     def is_constant(self) -> bool:
         """Whether only rebinding it counts as a change. Such values are costly to watch, and nobody changes them."""
         is_special = self.name[:2] == "__" == self.name[-2:] and isinstance(self.holder, type)
-        return is_special or self.name in ("__annotations__", IMPORTS, MEMBERS, REGISTRY)
+        return is_special or self.name in ("__annotations__", BASES, IMPORTS, MEMBERS, REGISTRY)
+
+    @property
+    def is_imported_data(self) -> bool:
+        value = self.holder.get(self.name) if isinstance(self.holder, dict) else None
+        return self.owner.is_imported and isinstance(self.holder, dict) and not issubclass(type(value), DEFINED)
 
     def read(self, guards: Guards) -> Any:
         """Its value or MISSING, which the guards then watch."""
@@ -44,8 +52,11 @@ class Binding(NamedTuple):
             members, by_value = holder.__members__, holder._value2member_map_.copy()
             named = [(value, member._name_) for value, member in by_value.items() if member._name_ in members]
             return {key: own_state(member) for key, member in members.items()}, named
+        if name == BASES:
+            return holder.__bases__
         if isinstance(holder, dict):
-            return guards.watch_name(holder, name)
+            value = guards.watch_name(holder, name)
+            return MISSING if self.owner.is_imported and modules.is_made_by_import(holder, name, value) else value
         if isinstance(holder, type):
             return guards.watch_attribute(holder, name)
         if isinstance(holder, CellType):
@@ -60,13 +71,19 @@ class Binding(NamedTuple):
 def bindings_of(definition: Definition, value: Any, definitions: Definitions, guards: Guards) -> Iterator[Binding]:
     """The guards fail when there may be others. A name that has been unbound since it was sent is one too."""
     names: Iterable[str]
-    if isinstance(value, CellType):
+    if definition.is_imported and not isinstance(value, dict):
+        names = imported_class_names(value, guards) if isinstance(value, type) else []
+        for function in modules.functions_in(value):
+            yield from globals_of(function, definitions, guards, only_imported=True)
+    elif isinstance(value, CellType):
         names = ["cell_contents"]
     elif isinstance(value, type):
         names = class_names(value, guards)
     elif isinstance(value, FunctionType):
         names = function_names(value, guards)
-        yield from variables_of(value, definitions, guards)
+        for cell in value.__closure__ or ():
+            yield Binding(definitions.of_cell(cell), "cell_contents", cell)
+        yield from globals_of(value, definitions, guards, only_imported=False)
     elif isinstance(value, ModuleType):
         guards.watch(vars(value))
         names = vars(value).keys() - NOT_COPIED
@@ -96,6 +113,15 @@ def class_names(kind: type, guards: Guards) -> list[str]:
     return names
 
 
+def imported_class_names(kind: type, guards: Guards) -> list[str]:
+    """Its data, unless a library or the enum module has had a hand in making it."""
+    guards.watch(kind)
+    if isinstance(kind, enum.EnumType) or any(map(modules.is_foreign, (*kind.__mro__, *type(kind).__mro__))):
+        return [BASES]
+    own = {name: value for name, value in dict(vars(kind)).items() if name[:2] != "__" and name not in NOT_COPIED}
+    return [BASES, *(name for name, value in own.items() if not hasattr(type(value), "__get__"))]
+
+
 def own_state(member: enum.Enum) -> dict[str, Any]:
     return {name: value for name, value in vars(member).items() if name == "_value_" or not name[0] == "_" == name[-1]}
 
@@ -109,27 +135,45 @@ def function_names(function: FunctionType, guards: Guards) -> list[str]:
     return [*names, *vars(function), *[IMPORTS] * bool(submodules(function))]
 
 
-def variables_of(function: FunctionType, definitions: Definitions, guards: Guards) -> Iterator[Binding]:
-    for cell in function.__closure__ or ():
-        yield Binding(definitions.of_cell(cell), "cell_contents", cell)
-    if not is_library(namespace := function.__globals__):
-        owner = definitions.of_namespace(namespace)
-        for name in names_in(function.__code__)[0]:
-            if name in owner.records or name in namespace or guards.watch_name(namespace, name) is not MISSING:
-                yield Binding(owner, name, namespace)
+def globals_of(
+    function: FunctionType, definitions: Definitions, guards: Guards, only_imported: bool
+) -> Iterator[Binding]:
+    """Its own, and those of the program's modules that it may use as attributes."""
+    namespace, names = function.__globals__, names_in(function.__code__)
+    module = modules.module_of(namespace)
+    if modules.is_library(module) or (only_imported and not definitions.follows(module)):
+        return
+    used = list(names.globals)
+    if names.prefixes:
+        guards.watch_length(namespace)
+        used += [name for name in namespace.copy() if name.startswith(names.prefixes)]
+    definitions.of_namespace(namespace).lazy.update(names.lazy)
+    yield from _bound(namespace, used, definitions, guards)
+    pending, seen = [*values_of(function), *map(sys.modules.get, names.all)], set()
+    while pending:
+        if type(each := pending.pop()) is ModuleType and each not in seen and definitions.follows(each):
+            seen.add(each)
+            attributes = sorted(name for name in names.all if name[:2] != "__")
+            yield from _bound(vars(each), attributes, definitions, guards)
+            pending += map(vars(each).get, attributes)
 
 
-def contents_of(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
+def _bound(namespace: dict[str, Any], names: list[str], definitions: Definitions, guards: Guards) -> Iterator[Binding]:
+    owner = definitions.of_namespace(namespace)
+    for name in names:
+        if name in owner.records or name in namespace or guards.watch_name(namespace, name) is not MISSING:
+            yield Binding(owner, name, namespace)
+
+
+def values_of(function: FunctionType) -> list[Any]:
+    """Its global and captured ones."""
+    used = names_in(function.__code__).globals
+    return [*map(function.__globals__.get, used), *map(contents_of, function.__closure__ or ())]
 
 
 def submodules(function: FunctionType) -> list[str]:
     """Those that it reaches as attributes of a package, as after `import xml.dom`."""
-    used, names = names_in(function.__code__)
-    values = [*map(function.__globals__.get, used), *map(contents_of, function.__closure__ or ())]
+    names, values = names_in(function.__code__).all, values_of(function)
     packages = [value.__name__ for value in values if type(value) is ModuleType and "__path__" in vars(value)]
     found: list[str] = []
     while packages:

@@ -1,25 +1,20 @@
 """Which objects go by token, and their skeletons."""
 
-import dis
 import enum
 import marshal
-import re
 import sys
 import weakref
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import lru_cache
+from contextvars import Context, ContextVar
+from functools import partial
 from itertools import count
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-import cloudpickle
-
 from _fastq_worker import skeletons
 from _fastq_worker.pickling import CachedFunction, Pickler, Reduced
-
-LIBRARIES = sys.stdlib_module_names | {"fastq"}
-IS_IMMUTABLE_TYPE = 1 << 8  # a flag that no class statement sets
+from fastq._backends.program.modules import home_of, is_importable, is_library, is_named, is_own, module_of
 
 
 class Definition:
@@ -30,6 +25,8 @@ class Definition:
         self.name: str | None = None  # in the script
         self.needs: list[Definition] = []  # for its skeleton
         self.code: CodeType | None = None
+        self.is_imported = False  # by the worker, from one of the program's own modules
+        self.lazy: set[str] = set()  # of such a namespace: the globals that calls set up, which stay the worker's own
         self.ties: set[int] = set()  # definitions with one of these in common are sent together
         self.records: dict[str, Any] = {}  # what was last sent for each of its bindings
 
@@ -37,7 +34,8 @@ class Definition:
 class Definitions:
     """A function's or class's lasts as long as that does. Any other lasts as long as one that needs it."""
 
-    def __init__(self) -> None:
+    def __init__(self, follows_modules: bool) -> None:
+        self.follows_modules = follows_modules
         self.by_token: weakref.WeakValueDictionary[int, Definition] = weakref.WeakValueDictionary()
         self._by_id: weakref.WeakValueDictionary[Hashable, Definition] = weakref.WeakValueDictionary()
         self._lasting: dict[Hashable, Definition] = {}
@@ -67,19 +65,28 @@ class Definitions:
         return pickler.dumps(value), list(needs)
 
     def of(self, value: Any) -> Definition | None:
-        """For a function, class, module or bare object. None if another process can import it."""
+        """For a function, class, module, context variable or bare object. None if importing it is enough."""
         known = self._by_id.get(id(value))
         if known is not None and known.get() is value and (known.code is None or known.code is value.__code__):
             return known
         if type(value) is object:
             return self._add(id(value), Reduced(object), lambda: value)
-        if is_importable(value):
+        if type(value) is ContextVar:
+            return self._add(id(value), variable_skeleton(value), lambda: value)
+        if not is_importable(value):
+            definition = self._add(id(value), self._skeleton(value))
+        elif not isinstance(value, ModuleType) and self.follows(sys.modules.get(value.__module__)) and is_named(value):
+            definition = self._add(id(value), Reduced(skeletons.imported, value.__module__, value.__qualname__))
+            definition.is_imported = True
+        else:
             return None
-        definition = self._add(id(value), self._skeleton(value))
         definition.code = value.__code__ if type(value) is FunctionType else None
         definition.name = value.__qualname__ if is_named(value) and value.__module__ == "__main__" else None
         definition.get = self._watch(id(value), definition, value)
         return definition
+
+    def follows(self, module: object) -> bool:
+        return self.follows_modules and is_own(module)
 
     def of_cell(self, cell: CellType) -> Definition:
         return self._by_id.get(id(cell)) or self._add(id(cell), Reduced(skeletons.empty_cell))
@@ -100,7 +107,11 @@ class Definitions:
         module, names = module_of(namespace), ("__name__", "__package__", "__file__")
         basics = {name: namespace[name] for name in names if isinstance(namespace.get(name), str)}
         is_script = module is sys.modules["__main__"]
-        definition = self._add(id(namespace), Reduced(skeletons.script if is_script else dict, basics))
+        skeleton = Reduced(skeletons.script if is_script else dict, basics)
+        if is_imported := self.follows(module):
+            skeleton = Reduced(skeletons.namespace_of, basics["__name__"])
+        definition = self._add(id(namespace), skeleton)
+        definition.is_imported = is_imported
         if module is not None:
             self._lasting[id(namespace)], definition.get = definition, lambda: namespace
         return definition
@@ -128,7 +139,7 @@ class Definitions:
         if isinstance(value, CachedFunction):
             return Reduced(skeletons.cached, value.__wrapped__, value.cache_parameters())
         cells = [self.of_cell(cell) for cell in value.__closure__ or ()]
-        if is_library(value.__globals__):
+        if is_library(module_of(value.__globals__)):
             namespace, needs = Reduced(skeletons.namespace_of, value.__globals__["__name__"]), cells
             for cell in cells:  # one may cache what another holds, as in singledispatch
                 cell.ties.add(-cells[0].token)
@@ -152,6 +163,15 @@ class Definitions:
         return Reduced(skeletons.class_, type(kind), kind.__name__, kind.__qualname__, bases, body, copied)
 
 
+def variable_skeleton(variable: ContextVar[Any]) -> Reduced:
+    if home := home_of(variable):
+        return Reduced(skeletons.imported, *home)
+    try:
+        return Reduced(partial(ContextVar, default=Context().run(variable.get)), variable.name)
+    except LookupError:
+        return Reduced(ContextVar, variable.name)
+
+
 def made_from(member: Any) -> Any:
     """With a __new__ of its own, a member that is also a str or the like may be another one than its value."""
     kind = member._member_type_
@@ -162,55 +182,3 @@ def made_from(member: Any) -> Any:
 def key_of(fn: object) -> Hashable:
     """A bound method is made afresh for each use."""
     return (id(fn.__self__), id(fn.__func__)) if isinstance(fn, MethodType) else id(fn)
-
-
-def module_of(namespace: dict[str, Any]) -> ModuleType | None:
-    module = sys.modules.get(str(namespace.get("__name__")))
-    return module if getattr(module, "__dict__", None) is namespace else None
-
-
-def is_library(namespace: dict[str, Any]) -> bool:
-    """Whether it is that of an installed module. A decorator's wrapper from one uses the worker's own import of it."""
-    module = module_of(namespace)
-    if module is None or not is_importable(module):
-        return False
-    package, file = module.__name__.partition(".")[0], str(namespace.get("__file__"))
-    return package in LIBRARIES or "site-packages" in file or "dist-packages" in file
-
-
-def is_named(value: Any) -> bool:
-    """Whether its module has it under its own name."""
-    found: Any = sys.modules.get(getattr(value, "__module__", None))  # type: ignore[arg-type]
-    for part in getattr(value, "__qualname__", "<none>").split("."):
-        found = getattr(found, part, None)
-    return found is value
-
-
-def is_importable(value: Any) -> bool:
-    if isinstance(value, type) and value.__flags__ & IS_IMMUTABLE_TYPE:
-        return True
-    if not isinstance(value, ModuleType):
-        return is_named(value) and (module := sys.modules[value.__module__]) is not sys.modules["__main__"] and (
-            is_importable(module) if isinstance(module, ModuleType) else True
-        )  # fmt: skip
-    name = value.__name__
-    if value is sys.modules["__main__"] or "." in name:  # a package may make its submodules in any way
-        is_found = sys.modules.get(name) is value
-    else:
-        is_found = sys.modules.get(name) is value and (value.__spec__ is not None or hasattr(value, "__file__"))
-    by_value = cloudpickle.list_registry_pickle_by_value()
-    return is_found and not any(name == each or name.startswith(f"{each}.") for each in by_value)
-
-
-@lru_cache(4096)
-def names_in(code: CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
-    """The globals that it may use, and all its names."""
-    used = {each.argval: None for each in dis.get_instructions(code) if each.opname.endswith(("_GLOBAL", "_NAME"))}
-    if used.keys() & {"globals", "eval", "exec"}:  # then any word in its strings may be one
-        used |= dict.fromkeys(re.findall(r"\w+", repr([each for each in code.co_consts if type(each) in (str, tuple)])))
-    names = set(code.co_names)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            used |= dict.fromkeys(names_in(inner)[0])
-            names |= names_in(inner)[1]
-    return tuple(name for name in used if name not in ("__builtins__", "__name__", "__package__")), frozenset(names)

@@ -2,10 +2,14 @@
 
 import marshal
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from types import FunctionType
 from typing import Any
 
 from fastq._backends.program.bindings import Binding, bindings_of
 from fastq._backends.program.definitions import Definition, Definitions
+from fastq._backends.program.modules import functions_in
+from fastq._backends.program.names import names_in
 from fastq._backends.program.pieces import Piece
 from fastq._core import MISSING, Guards
 
@@ -17,12 +21,13 @@ class Manifest:
     """A piece that was checked at `since` or later is taken as it is. The times are counts of spawns."""
 
     def __init__(self, definitions: Definitions, roots: list[Definition], since: int, now: int) -> None:
-        self.roots, self._definitions, self._since, self._now = roots, definitions, since, now
+        self.roots, self._definitions, self._since, self._now = list(roots), definitions, since, now
         self._structure = Guards()
         self._objects: dict[Definition, Any] = {}
         self._keys: dict[Definition, list[Key]] = {}
         self._pieces: dict[Key, Piece] = {}
         self._visit(roots)
+        has_subclasses = self._add_subclasses()  # and no guard sees a new one
         while group := self._sharing():
             bindings = {each[:2]: each for piece in group for each in piece.bindings}
             ordered = sorted(bindings.values(), key=lambda each: (each.owner.token, each.name))
@@ -32,20 +37,48 @@ class Manifest:
             if not piece.version:
                 piece.commit(definitions.next_token())
         self.guards = [self._structure, *(each for p in self.pieces for each in (p.guards, p.content_guards))]
-        self.is_guarded = all(piece.is_guarded for piece in self.pieces)
+        self.is_guarded = not has_subclasses and all(piece.is_guarded for piece in self.pieces)
+        self.variables = tuple(each for each in self._objects.values() if type(each) is ContextVar)
         self.checked = min((piece.checked for piece in self.pieces), default=now)
 
     def _visit(self, definitions: Iterable[Definition]) -> None:
+        """The data of imported modules comes last, since the functions show which of it is lazy."""
         pending = list(definitions)
-        while pending:
-            if (definition := pending.pop()) not in self._objects:
+        data: list[tuple[Definition, Binding]] = []
+        while pending or data:
+            if not pending:
+                user, binding = data.pop()
+                if binding.name not in binding.owner.lazy:
+                    pending += self._use(user, binding)
+            elif (definition := pending.pop()) not in self._objects:
                 value = self._objects[definition] = definition.get()
-                bindings = list(bindings_of(definition, value, self._definitions, self._structure))
-                self._keys[definition] = [binding[:2] for binding in bindings]
+                self._keys[definition] = []
                 pending += definition.needs
-                for binding in bindings:
-                    if binding[:2] not in self._pieces:
-                        pending += self._add(self._piece_for(binding))
+                for binding in list(bindings_of(definition, value, self._definitions, self._structure)):
+                    if binding.is_imported_data:
+                        data.append((definition, binding))
+                    else:
+                        pending += self._use(definition, binding)
+
+    def _use(self, user: Definition, binding: Binding) -> list[Definition]:
+        self._keys[user].append(binding[:2])
+        return [] if binding[:2] in self._pieces else self._add(self._piece_for(binding))
+
+    def _add_subclasses(self) -> bool:
+        """If some function asks for those. Returns whether one does."""
+        functions = [each for each in self._objects.values() if type(each) is FunctionType]
+        functions += [each for used, value in self._objects.items() if used.is_imported for each in functions_in(value)]
+        if not any("__subclasses__" in names_in(each.__code__).all for each in functions):
+            return False
+        classes = [each for each in self._objects.values() if isinstance(each, type)]
+        for kind in classes:
+            subclasses: list[type] = type.__subclasses__(kind)
+            for subclass in subclasses:
+                if (definition := self._definitions.of(subclass)) and definition not in self.roots:
+                    self.roots.append(definition)
+                    classes.append(subclass)
+        self._visit(self.roots)
+        return True
 
     def _add(self, piece: Piece) -> list[Definition]:
         """Returns what it needs."""
@@ -98,7 +131,7 @@ class Manifest:
         pieces = {}
         for piece in self.pieces:
             pairs = zip(piece.bindings, piece.values, strict=True)
-            bindings = [(binding.owner.token, binding.name, value is not MISSING) for binding, value in pairs]
+            bindings = [(each.owner.token, each.name, it is not MISSING, each.owner.is_imported) for each, it in pairs]
             pieces[piece.version] = bindings, place(piece), piece.is_error, piece.runs_code, tokens(piece.needs)
         return marshal.dumps((tokens(self.roots), entries, pieces))
 

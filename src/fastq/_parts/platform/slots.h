@@ -47,6 +47,13 @@ static inline int fq_pool(PyObject *type) {
 /* A Python subclass would otherwise look up Cython's __next__ by name for each item. */
 #define fq_inherit_next(type) (((PyTypeObject *)(type))->tp_iternext = ((PyTypeObject *)(type))->tp_base->tp_iternext)
 
+/* Returns the old one. A finalizer in Python or Cython cannot see the exception whose unwinding drops its object. */
+static inline void *fq_swap_finalizer(PyObject *type, void *finalizer) {
+    destructor old = ((PyTypeObject *)type)->tp_finalize;
+    ((PyTypeObject *)type)->tp_finalize = (destructor)finalizer;
+    return (void *)old;
+}
+
 /* Stops Python code from making instances of a type, which only the core can fill in. Returns its old tp_new. */
 static PyObject *fq_refuse_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     return PyErr_Format(PyExc_TypeError, "cannot create '%s' instances", type->tp_name);

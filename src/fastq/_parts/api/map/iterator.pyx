@@ -1,5 +1,6 @@
 # Handing out the results of a map. fastq/_api/map.py has the rest of the iterator.
 cimport cython
+from cpython.exc cimport PyErr_Occurred
 from cpython.list cimport PyList_GET_SIZE
 from cpython.object cimport PyObject
 
@@ -14,6 +15,7 @@ cdef class MapCore:
     cdef spin.Lock lock
     cdef list values
     cdef Py_ssize_t position
+    cdef readonly object _dropped_by  # the class of the exception that was leaving its consumer's loop, if any
     cdef object __weakref__
 
     def __cinit__(self):
@@ -72,9 +74,21 @@ cdef class MapCore:
         return wait
 
 
-def keeps_fast_next(type cls not None):
+ctypedef void (*Finalizer)(PyObject*) noexcept
+cdef Finalizer call_del  # Python's own, for a class that has __del__
+
+
+cdef void finalize_map(PyObject* results) noexcept:
+    if PyErr_Occurred() != NULL:
+        (<MapCore>results)._dropped_by = <object>PyErr_Occurred()
+    call_del(results)
+
+
+def with_map_slots(type cls not None):
     """A decorator for the subclasses of MapCore."""
+    global call_del
     slots.inherit_next(cls)
+    call_del = <Finalizer>slots.swap_finalizer(cls, <void*>finalize_map)
     return cls
 
 

@@ -94,7 +94,7 @@ cdef class ProcessFeeder(ProcessCalls):
         for priority in range(2):
             PyMem_RawFree(self.backlogs[priority].tasks)
 
-    def pack(self, fn, call, is_plain, is_item, spawn):
+    def pack(self, fn, call, context, is_plain, is_item, spawn):
         """Hook, called on the manager: (snapshot or None, the pickled call's Extent or None, bytes that are new).
 
         call is (args, keywords, decimal's settings), which the slot holds already if is_plain.
@@ -287,6 +287,7 @@ cdef class ProcessFeeder(ProcessCalls):
         """False if it takes the manager."""
         cdef SentCall* call = &self.calls[index]
         cdef word now = atomics.load(&self.spawns)
+        cdef PyObject* context = (<BaseTask>call.task).context
         try:
             fn = work_of(<BaseTask>call.task)
             if not self.write_simple_call(index):
@@ -300,9 +301,9 @@ cdef class ProcessFeeder(ProcessCalls):
                 snapshot = feeding.snapshot
             if feeding.environment is None:
                 feeding.environment = self.snapshots.get(None)
-            if snapshot is None or not (<ProgramSnapshot>snapshot).serves(call.spawn, now):
+            if snapshot is None or not (<ProgramSnapshot>snapshot).serves_quickly(call.spawn, now, context):
                 return False
-            if feeding.environment is None or not feeding.environment.serves(call.spawn, now):
+            if feeding.environment is None or not feeding.environment.serves_quickly(call.spawn, now, context):
                 return False
         except Exception:
             return False
@@ -315,9 +316,9 @@ cdef class ProcessFeeder(ProcessCalls):
         feeding.fn = None
         try:
             fn, arguments, is_plain = self.write_call(index)
-            snapshot, pickled, new_bytes = self.pack(fn, arguments, is_plain, call.item >= 0, call.spawn)
-            if feeding.environment is None or not feeding.environment.serves(call.spawn, atomics.load(&self.spawns)):
-                feeding.environment = self.environment(call.spawn)
+            context = as_context((<BaseTask>call.task).context)
+            snapshot, pickled, new_bytes = self.pack(fn, arguments, context, is_plain, call.item >= 0, call.spawn)
+            feeding.environment = self.environment(call.spawn)
             if pickled is not None:
                 self.write_payload(index, (pickled.location, None, None))
                 self.shared.slots[index].flags = rings.STORED

@@ -1,8 +1,10 @@
 # What the parent keeps in its file for the workers to read. fastq/_backends/process has the rest.
 cimport cython
 from cpython.exc cimport PyErr_SetFromErrno
+from cpython.object cimport PyObject
 
 cimport fastq._parts.ipc.files as files
+cimport fastq._parts.platform.capi as capi
 cimport fastq._parts.platform.os as os
 cimport fastq._parts.tuning as tuning
 from fastq._parts.platform.atomics cimport word
@@ -42,13 +44,19 @@ cdef class ProgramSnapshot:
 
     cdef readonly Extent extent
     cdef readonly object contents  # kept alive
+    cdef tuple variables  # the context variables whose values have to go with a call
     cdef list guards
-    cdef bint is_quick  # the guards see every change, and there are few enough for any thread to check
-    cdef public word checked  # as the queue's count of spawns
+    cdef bint is_guarded  # the guards see every change
+    cdef bint is_quick    # and there are few enough for any thread to check
+    cdef readonly word checked  # as the queue's count of spawns
 
-    def __cinit__(self, Extent extent not None, contents, list guards not None, bint is_guarded, word checked):
-        self.extent, self.contents, self.guards, self.checked = extent, contents, guards, checked
-        self.is_quick = is_guarded and sum([(<Guards?>each).cost for each in guards]) <= tuning.MAX_QUICK_GUARDS
+    def __cinit__(
+        self, Extent extent not None, contents, tuple variables not None, list guards not None, bint is_guarded,
+        word checked,
+    ):
+        self.extent, self.contents, self.variables, self.guards = extent, contents, variables, guards
+        self.is_guarded, self.checked = is_guarded, checked
+        self.is_quick = sum([(<Guards?>each).cost for each in guards]) <= tuning.MAX_QUICK_GUARDS
 
     cpdef bint holds(self) except -1:
         for each in self.guards:
@@ -56,7 +64,15 @@ cdef class ProgramSnapshot:
                 return False
         return True
 
-    cdef inline bint serves(self, word spawn, word now) except -1:
-        if self.checked < spawn and self.is_quick and self.holds():
+    cpdef bint serves(self, word spawn, word now) except -1:
+        if self.checked < spawn and self.is_guarded and self.holds():
             self.checked = now
         return self.checked >= spawn
+
+    cdef inline bint serves_quickly(self, word spawn, word now, PyObject* context) except -1:
+        """The same for any thread, and for a call that carries no context."""
+        if context != no_variables:
+            for variable in self.variables:
+                if capi.PySequence_Contains(context, <PyObject*>variable):
+                    return False
+        return self.checked >= spawn or self.is_quick and self.serves(spawn, now)
