@@ -24,7 +24,7 @@ class Contender:
     needs: str | None = None  # a package without which it is skipped
     share: float = 1  # of the workload's operations
 
-    def adapt(self, wrap: Callable[[Any], Any]) -> "Contender":
+    def adapt(self, wrap: Callable[[Any], Any]) -> Contender:
         """The same contender, with `wrap(tool)` as its tool."""
 
         @contextmanager

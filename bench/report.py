@@ -100,7 +100,7 @@ def _table(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
     lines = [header, *body]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths, strict=False))} |" for line in lines)
 
 
 def _figure(figures: Figures, metric: Metric) -> str:

@@ -1,7 +1,6 @@
 """Coroutine runtimes behind one set of names, so that each coroutine workload is written once."""
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
@@ -81,8 +80,4 @@ TONIO = [imported(f"tonio/{threads}", "tonio", partial(_tonio, threads)) for thr
 RUNTIMES = [FASTQ, *LOOPS, *TONIO]
 
 # An eager task takes its first step inside create_task, which pays where most tasks never wait.
-EAGER_LOOPS = (
-    [imported("asyncio/eager", "asyncio", partial(_asyncio, eager=True))]
-    if sys.version_info >= (3, 12)
-    else []
-)
+EAGER_LOOPS = [imported("asyncio/eager", "asyncio", partial(_asyncio, eager=True))]

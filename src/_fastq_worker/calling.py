@@ -1,7 +1,5 @@
 """Making a call as a thread of the parent would have."""
 
-from __future__ import annotations
-
 TYPE_CHECKING = False  # importing typing would take a fifth of a worker's start
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine

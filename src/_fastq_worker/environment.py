@@ -1,7 +1,5 @@
 """Following the parent's working directory, variables, modules and levels of logging."""
 
-from __future__ import annotations
-
 import os
 import sys
 

@@ -1,7 +1,5 @@
 """Exceptions on their way between processes, with their attributes, causes and tracebacks."""
 
-from __future__ import annotations
-
 import types
 
 TYPE_CHECKING = False

@@ -1,7 +1,5 @@
 """Warning filters on their way to a worker."""
 
-from __future__ import annotations
-
 import _warnings
 
 TYPE_CHECKING = False

@@ -29,13 +29,13 @@ REDUCERS: dict[type, Callable[[Any], Any]] = {
     functools.cached_property: lambda each: (functools.cached_property, (each.func,), {"attrname": each.attrname}),
     functools.partialmethod: lambda each: (functools.partialmethod, (each.func,), vars(each)),
     typing.NewType: lambda each: (typing.NewType, (each.__name__, each.__supertype__), vars(each)),
-}
-if sys.version_info >= (3, 12):  # its own rule is by name, which the script's does not have in a worker
-    REDUCERS[typing.TypeAliasType] = lambda each: (
+    # Its own rule is by name, which the script's does not have in a worker.
+    typing.TypeAliasType: lambda each: (
         (functools.partial(typing.TypeAliasType, type_params=each.__type_params__), (each.__name__, each.__value__))
         if each.__module__ == "__main__"
         else NotImplemented
-    )
+    ),
+}
 CLOUDPICKLES_REDUCERS = cloudpickle.Pickler.dispatch_table.maps[0]
 
 

@@ -5,8 +5,6 @@ one name in it. A *piece* holds the values of some bindings, and has a version. 
 pieces that one function needs. A piece replaces only what an older one set, so what calls did to the rest stays.
 """
 
-from __future__ import annotations
-
 import _pickle
 import io
 import marshal

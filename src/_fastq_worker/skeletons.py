@@ -1,7 +1,5 @@
 """Making the empty functions, classes and namespaces that pieces then fill in. Pickles call these by name."""
 
-from __future__ import annotations
-
 import marshal
 import sys
 import types

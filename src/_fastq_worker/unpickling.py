@@ -1,7 +1,5 @@
 """Loading what pickling.py has made."""
 
-from __future__ import annotations
-
 import io
 from _pickle import Unpickler as BaseUnpickler
 

@@ -29,26 +29,15 @@ def discard(file: int, offset: int, length: int) -> None:
             part.madvise(mmap.MADV_REMOVE)
 
 
-def allowed_cpus() -> int:
-    """As os.process_cpu_count: the count that the user has set, else how many CPUs this process may run on."""
-    return _cpu_count_setting() or len(os.sched_getaffinity(0))
-
-
 def usable_cpus(root: str | os.PathLike[str] = "/") -> int:
     """How many workers to start: the count that the user has set, else real_cpus."""
-    return _cpu_count_setting() or real_cpus(root)
+    is_set = "cpu_count" in sys._xoptions or os.environ.get("PYTHON_CPU_COUNT", "").isdecimal()
+    return (is_set and os.process_cpu_count()) or real_cpus(root)
 
 
 def real_cpus(root: str | os.PathLike[str] = "/") -> int:
     """The affinity count, or the tightest cgroup quota if that is less."""
     return min([len(os.sched_getaffinity(0)), *_quotas(root)])
-
-
-def _cpu_count_setting() -> int:
-    """From -X cpu_count or PYTHON_CPU_COUNT, which Python itself knows only from 3.13. 0 if there is none."""
-    variable = "" if sys.flags.ignore_environment else os.environ.get("PYTHON_CPU_COUNT", "")
-    setting = str(sys._xoptions.get("cpu_count", variable))
-    return int(setting) if setting.isdecimal() else 0
 
 
 def _quotas(root: str | os.PathLike[str]) -> Iterator[int]:

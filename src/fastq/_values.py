@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import ClassVar, Final, Generic, Literal, NoReturn, TypeVar
-
-T = TypeVar("T")
+from typing import ClassVar, Final, Literal, NoReturn
 
 
 class Priority(Enum):
@@ -29,7 +27,7 @@ PENDING: Final = Pending.PENDING
 
 
 @dataclass(frozen=True, slots=True)
-class Ok(Generic[T]):
+class Ok[T]:
     """The outcome of an item that returned."""
 
     value: T

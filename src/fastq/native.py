@@ -26,14 +26,14 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 def spawn(
     fn: object, data: object = None, *, priority: Priority | None = None, queue: str | None = None
-) -> "_core.Task[None]":
+) -> _core.Task[None]:
     """Run `int fn(void *data)`. A return that is not 0 fails the task with NativeError."""
     return _core.spawn_native(_address(fn, _CALL), None, _pin(data), fn, _name(fn), priority, queue)
 
 
 def parallel_for(
     fn: object, n: int, data: object = None, *, priority: Priority | None = None, queue: str | None = None
-) -> "_core.Task[None]":
+) -> _core.Task[None]:
     """Run `int fn(int64_t start, int64_t stop, void *data)` over pieces of range(n), on all the queue's workers."""
     if not 0 <= operator.index(n) < 2**63:
         raise ValueError(f"n must be between 0 and 2**63 - 1, got {n}")

@@ -47,19 +47,11 @@ def test_the_checks_at_import_accept_and_keep_the_interpreters_settings():
     assert run_script(script).stdout == "3 0 1\n"
 
 
-@pytest.mark.parametrize(
-    ("pretence", "message"),
-    [
-        ("#undef UINTPTR_MAX\n#define UINTPTR_MAX UINT32_MAX", "fastq needs a 64-bit platform"),
-        ("#undef PY_VERSION_HEX\n#define PY_VERSION_HEX 0x030D00F0\n#define Py_GIL_DISABLED 1", "Use 3.14t"),
-    ],
-    ids=["32-bit", "3.13t"],
-)
-def test_a_build_for_what_cannot_work_stops(pretence, message):
+def test_a_build_for_32_bits_stops():
     command = ["cc", "-E", f"-I{sysconfig.get_path('include')}"]
-    source = f'#include <Python.h>\n{pretence}\n#include "capi.h"\n'
+    source = '#include <Python.h>\n#undef UINTPTR_MAX\n#define UINTPTR_MAX UINT32_MAX\n#include "capi.h"\n'
     done = subprocess.run([*command, f"-I{PLATFORM}", "-"], input=source, capture_output=True, text=True)
-    assert done.returncode and message in done.stderr
+    assert done.returncode and "fastq needs a 64-bit platform" in done.stderr
 
 
 @pytest.mark.skipif(not FREE_THREADED, reason="only a free-threaded build can turn its GIL on")

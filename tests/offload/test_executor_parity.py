@@ -4,7 +4,6 @@ import asyncio
 import concurrent.futures as cf
 import gc
 import itertools
-import sys
 import threading
 import weakref
 
@@ -183,8 +182,6 @@ def test_map(Pool, gate):
 
 
 def test_map_with_a_buffersize(Pool):
-    if Pool is cf.ThreadPoolExecutor and sys.version_info < (3, 14):
-        pytest.skip("the standard pool has buffersize from 3.14")
     with Pool(2) as pool:
         source = itertools.count()
         assert list(itertools.islice(pool.map(abs, source, buffersize=4), 10)) == list(range(10))

@@ -448,7 +448,7 @@ def test_script(name, form, tmp_path):
     run(SCRIPTS[name], tmp_path, form)
 
 
-@pytest.mark.skipif(sys.version_info[:2] != (3, 14), reason="a kernel is slow to start, and one version shows enough")
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="a kernel is slow to start, and one version shows enough")
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_script_in_jupyter(name, kernel):
     kernel.run(PRELUDE)
@@ -520,7 +520,6 @@ def test_an_executor_queue_sees_its_pools_initializer_and_leaves_classes_alone(t
     run(source, tmp_path)
 
 
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="InterpreterPoolExecutor came with 3.14")
 def test_an_executor_queue_over_subinterpreters(tmp_path):
     source = """
         from concurrent.futures import InterpreterPoolExecutor

@@ -40,8 +40,7 @@ class Complaints(logging.Handler):
 
 def measure():
     gc.collect()
-    if sys.version_info >= (3, 13):
-        sys._clear_internal_caches()  # free-threaded builds keep a copy of the bytecode for each thread
+    sys._clear_internal_caches()  # free-threaded builds keep a copy of the bytecode for each thread
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "MB": 0 if SANITIZED else pages * os.sysconf("SC_PAGESIZE") >> 20,

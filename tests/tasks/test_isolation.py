@@ -109,7 +109,7 @@ def test_a_child_on_its_joiners_stack_has_the_whole_recursion_limit(solo):
 
 def test_children_that_recurse_through_c_do_not_use_up_one_stack(solo):
     def through_c(depth, call):
-        return next(map(through_c, [depth - 1], [call])) if depth else call()
+        return next(map(through_c, [depth - 1], [call], strict=False)) if depth else call()
 
     def level(left):
         return through_c(200, lambda: fastq.spawn(level, left - 1).join() + 1 if left else 0)

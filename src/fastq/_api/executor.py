@@ -1,33 +1,30 @@
 """Executor: a replacement for ThreadPoolExecutor."""
 
 import concurrent.futures
+import os
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures.thread import BrokenThreadPool
 from functools import partial
-from itertools import count, islice
+from itertools import count
 from types import TracebackType
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self
 
 from fastq import _core
 from fastq._api.future import Future
 from fastq._core import Phase
 from fastq._errors import log_error
-from fastq._platform import allowed_cpus
 from fastq._runtime import exit
 from fastq._runtime.config import Queue, check_count
 from fastq._runtime.life_cycle import BaseRuntime, Layout
 from fastq._runtime.workers import WorkerGroup
 from fastq._values import LOW, Priority
 
-T = TypeVar("T")
-
 
 class _PoolWorkers(WorkerGroup):
     """A fixed number of threads, which start when there is work. If an initializer fails, the whole pool breaks."""
 
-    def __init__(self, pool: "_Pool", queue: _core.ThreadQueue) -> None:
+    def __init__(self, pool: _Pool, queue: _core.ThreadQueue) -> None:
         size = pool.spec.workers
         super().__init__(
             [queue], pool.spec, pool.prefix, count(), pool._generators, size=size, min_threads=size, spares=0, eager=0
@@ -96,7 +93,7 @@ class Executor(_core.ExecutorCore, concurrent.futures.ThreadPoolExecutor):
         capacity: int | None = None,
     ) -> None:
         if max_workers is None:
-            max_workers = min(32, allowed_cpus() + 4)
+            max_workers = min(32, (os.process_cpu_count() or 1) + 4)
         if max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
         check_count("max_workers", max_workers, 1)
@@ -120,23 +117,6 @@ class Executor(_core.ExecutorCore, concurrent.futures.ThreadPoolExecutor):
         self._kept_running = runtime._handle()
         self._bind(runtime, priority, queue, Future, has_initializer=False)
         return self
-
-    def map(
-        self,
-        fn: Callable[..., T],
-        *iterables: Iterable[Any],
-        timeout: float | None = None,
-        chunksize: int = 1,
-        buffersize: int | None = None,
-    ) -> Iterator[T]:
-        """As ThreadPoolExecutor.map, with buffersize on every version of Python. fastq.map is faster."""
-        if buffersize is None:
-            return super().map(fn, *iterables, timeout=timeout, chunksize=chunksize)
-        check_count("buffersize", buffersize, 1)
-        rows = zip(*iterables, strict=False)
-        deadline = _core.Deadline(timeout)
-        ahead = deque(self.submit(fn, *row) for row in islice(rows, buffersize))
-        return _buffered(weakref.ref(self), fn, rows, ahead, deadline)
 
     def _refuse(self) -> None:
         if isinstance(self._runtime, _Pool) and self._runtime.broken:
@@ -172,21 +152,3 @@ class Executor(_core.ExecutorCore, concurrent.futures.ThreadPoolExecutor):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.shutdown(cancel_futures=isinstance(error, KeyboardInterrupt))
-
-
-def _buffered(
-    pool: weakref.ref[Executor],
-    fn: Callable[..., T],
-    rows: Iterator[tuple[Any, ...]],
-    ahead: deque[concurrent.futures.Future[T]],
-    deadline: _core.Deadline,
-) -> Iterator[T]:
-    try:
-        while ahead:
-            if (executor := pool()) is not None:
-                ahead.extend(executor.submit(fn, *row) for row in islice(rows, 1))
-            ahead[0].result(deadline.remaining())
-            yield ahead.popleft().result()
-    finally:
-        for future in ahead:
-            future.cancel()

@@ -23,7 +23,7 @@ class _Monitor:
         self.state = _base.PENDING
         self.waiters: list[Any] = []
 
-    def publish(self, future: "Future") -> None:
+    def publish(self, future: Future) -> None:
         with self.lock:
             if self.state == _base.PENDING:
                 self.state = _base.CANCELLED_AND_NOTIFIED if future.cancelled() else _base.FINISHED

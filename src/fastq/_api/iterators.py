@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import AsyncIterator, Iterable
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from fastq import _core
 from fastq._errors import ChannelClosed
 
-H = TypeVar("H", bound="_core.Task[Any] | _core.CancelOnDrop[Any]")
 
-
-class as_completed(Generic[H]):
+class as_completed[H: _core.Task[Any] | _core.CancelOnDrop[Any]]:
     """Yields the tasks as they finish, with `for` or `async for`. TimeoutError comes `timeout` after this call."""
 
     def __init__(self, tasks: Iterable[H], timeout: float | None = None) -> None:

@@ -7,7 +7,7 @@ import time
 import warnings
 from asyncio import CancelledError
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 from fastq import _core
 from fastq._api.window import Window
@@ -15,14 +15,13 @@ from fastq._errors import is_interrupt
 from fastq._runtime.config import check_count
 from fastq._values import HIGH, Err, Ok, Priority
 
-T = TypeVar("T")
 Input = Iterable[Any] | AsyncIterable[Any]
 
 NEEDS_ASYNC = "a map over an async iterable needs `async for`"
 
 
 @_core.with_map_slots
-class Map(_core.MapCore, Generic[T]):
+class Map[T](_core.MapCore):
     """The iterator that map returns, for `for` and `async for`."""
 
     _job: _core.MapJob
@@ -238,7 +237,7 @@ class Map(_core.MapCore, Generic[T]):
 
 
 @_core.with_map_slots
-class SizedMap(Map[T]):
+class SizedMap[T](Map[T]):
     length: int
 
     def __len__(self) -> int:
@@ -261,7 +260,7 @@ async def _zip_async(inputs: list[Any]) -> AsyncIterator[tuple[Any, ...]]:
 
 
 @overload
-def map(
+def map[T](
     fn: Callable[..., Coroutine[Any, Any, T]],
     *iterables: Input,
     priority: Priority | None = None,
@@ -271,7 +270,7 @@ def map(
     time_limit: float | None = None,
 ) -> Map[T]: ...
 @overload
-def map(
+def map[T](
     fn: Callable[..., T],
     *iterables: Input,
     priority: Priority | None = None,
@@ -294,7 +293,7 @@ def map(
 
 
 @overload
-def try_map(
+def try_map[T](
     fn: Callable[..., Coroutine[Any, Any, T]],
     *iterables: Input,
     priority: Priority | None = None,
@@ -304,7 +303,7 @@ def try_map(
     time_limit: float | None = None,
 ) -> Map[Ok[T] | Err]: ...
 @overload
-def try_map(
+def try_map[T](
     fn: Callable[..., T],
     *iterables: Input,
     priority: Priority | None = None,

@@ -39,14 +39,14 @@ class _Runtime(BaseRuntime):
         self.handle: Callable[[], Runtime | None] = lambda: None
         self.entered_as: Runtime | None = None
 
-    def _handle(self) -> "Runtime":
+    def _handle(self) -> Runtime:
         if (handle := self.handle()) is None:  # a task of a runtime that was dropped has asked for it
             with self._lock:
                 if (handle := self.handle()) is None:
                     self.adopt(handle := Runtime.__new__(Runtime))
         return handle
 
-    def adopt(self, handle: "Runtime") -> None:
+    def adopt(self, handle: Runtime) -> None:
         handle._attach(self)
         self.handle = weakref.ref(handle)
         weakref.finalize(handle, self._on_drop).atexit = False

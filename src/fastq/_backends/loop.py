@@ -1,10 +1,7 @@
 """LoopQueue: each worker is an asyncio event loop, and each task an asyncio task."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
-import sys
 import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
@@ -121,11 +118,9 @@ class LoopWorker:
 
     def _start(self, task: Task[Any]) -> None:
         name = getattr(task, "name", None)  # an Executor's future has none
-        if sys.version_info >= (3, 12) and self.loop.get_task_factory() is None:
+        if self.loop.get_task_factory() is None:
             # Taking the first step at once saves a turn of the loop, which is a quarter of a short task's time.
-            coroutine = self._run(task)
-            del task  # before Python 3.14 a traceback keeps this frame too
-            asyncio.Task(coroutine, loop=self.loop, name=name, context=Context(), eager_start=True)
+            asyncio.Task(self._run(task), loop=self.loop, name=name, context=Context(), eager_start=True)
             return
         coroutine = self._run(task, pause=True)
         coroutine.send(None)  # into its try block, so that even a runner that is cancelled at once ends the task
@@ -214,5 +209,5 @@ def _delegate(steps: Any) -> Generator[Any, None, Any]:
 
 
 @types.coroutine
-def _pause() -> Generator[None, None, None]:
+def _pause() -> Generator[None]:
     yield

@@ -44,7 +44,7 @@ class BackendThread:
         if error is not None:
             raise error
 
-    def _main(self, outcome: "SimpleQueue[BaseException | None]") -> None:
+    def _main(self, outcome: SimpleQueue[BaseException | None]) -> None:
         try:
             serves = self._set_up_once()
         except BaseException as error:

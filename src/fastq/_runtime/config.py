@@ -30,7 +30,7 @@ def _check_callable(what: str, value: object) -> None:
         raise TypeError(f"{what} must be callable, not {type(value).__name__}")
 
 
-def _check_workers(queue: "Queue | ProcessQueue", least: int) -> None:
+def _check_workers(queue: Queue | ProcessQueue, least: int) -> None:
     _check_name(queue.name)
     check_count("workers", queue.workers, least)
     check_count("reserve", queue.reserve, 0)

@@ -123,10 +123,6 @@ def _finish() -> None:
     global is_over
     stop()
     is_over = True
-    if isinstance(_ended_by(), KeyboardInterrupt):
-        # Before 3.13, Python forgets to exit as killed by SIGINT if any code has been compiled since, as by an import.
-        with contextlib.suppress(KeyboardInterrupt):
-            exec("raise KeyboardInterrupt")
 
 
 class _FinishLast:

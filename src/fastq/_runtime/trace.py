@@ -8,7 +8,7 @@ from typing import TextIO
 
 from fastq import _core, _platform
 
-_tracers: list["_Tracer"] = []
+_tracers: list[_Tracer] = []
 _lock = threading.Lock()
 
 

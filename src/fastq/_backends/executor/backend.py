@@ -1,7 +1,5 @@
 """The thread that sends batches to an executor, and passes on their replies."""
 
-from __future__ import annotations
-
 import asyncio
 import dis
 import math

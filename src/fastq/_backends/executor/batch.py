@@ -38,7 +38,7 @@ class Batch:
         vars(self).clear()
 
     @cached_property
-    def _definitions(self) -> "Definitions":
+    def _definitions(self) -> Definitions:
         from fastq._backends.program.definitions import Definitions
 
         return Definitions(follows_modules=False)
@@ -61,7 +61,7 @@ class Batch:
             (data, needs), is_error = self._definitions.dumps(noted(error, "pickling the arguments")), True
         return SealedItem(self._manifest(needs) if needs else None, data, is_error)
 
-    def _manifest(self, roots: "list[Definition]") -> bytes:
+    def _manifest(self, roots: list[Definition]) -> bytes:
         from fastq._backends.program.manifest import Manifest
 
         if tuple(roots) not in self._manifests:

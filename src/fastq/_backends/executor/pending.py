@@ -1,7 +1,5 @@
 """What waits for an executor, and how much of it makes a batch."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """The manager of a process queue: the thread that pickles, unpickles and tends the workers."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import marshal

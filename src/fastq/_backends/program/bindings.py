@@ -96,7 +96,7 @@ def bindings_of(definition: Definition, value: Any, definitions: Definitions, gu
 def class_names(kind: type, guards: Guards) -> list[str]:
     if vars(kind).get("__annotate_func__"):
         with contextlib.suppress(Exception):
-            kind.__annotations__  # noqa: B018 - from Python 3.14 this computes them
+            kind.__annotations__  # noqa: B018 - this computes them
     guards.watch(kind)
     own = dict(vars(kind))
     names = [

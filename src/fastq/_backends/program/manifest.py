@@ -119,7 +119,7 @@ class Manifest:
                 holders |= dict.fromkeys(piece.mutables, piece)
         return []
 
-    def is_like(self, other: "Manifest") -> bool:
+    def is_like(self, other: Manifest) -> bool:
         return self.pieces == other.pieces and self._keys == other._keys
 
     def encode(self, place: Callable[[Piece], bytes | int]) -> bytes:

@@ -56,7 +56,7 @@ class Record(NamedTuple):
 
     version: int
     fingerprint: tuple[object, ...]
-    piece: "weakref.ref[Piece]"
+    piece: weakref.ref[Piece]
 
 
 class Piece:

@@ -35,7 +35,7 @@ cdef int cancel_again(host) except -1:
     elif type(host) is SelectItem:
         (<SelectItem>host).interrupt(None)
     elif host is not None and not is_cancelled_by_anyio():  # which does so itself
-        # Not at once: it may be a timeout's, which is about to take it back. Before 3.13 that would be too late.
+        # Not at once: it may be a timeout's, which is about to take it back.
         host.get_loop().call_soon(cancel_if_requested, host)
     return 0
 

@@ -5,10 +5,6 @@
 
 #include "compiler.h"
 
-#if defined(Py_GIL_DISABLED) && PY_VERSION_HEX < 0x030E0000
-#error "fastq needs 3.14 or later of free-threaded Python: 3.13t lacks PyUnstable_TryIncRef. Use 3.14t, or 3.13 with its GIL"
-#endif
-
 /* These read internal structures, and so live in internals.c. */
 FQ_HIDDEN const int *fq_gil_word(unsigned long switch_interval);
 FQ_HIDDEN PyObject **fq_context_vars(PyObject *context);
@@ -58,10 +54,6 @@ static inline void fq_disown(PyObject *o) {
 #define fq_make_immortal(o) ((void)0)
 #endif
 
-#if PY_VERSION_HEX < 0x030D0000
-#define Py_IsFinalizing _Py_IsFinalizing
-#endif
-
 #define fq_is_small_number(o) (PyFloat_CheckExact(o) || (PyLong_CheckExact(o) && fq_is_compact(o)))
 #define fq_context_of(thread) ((thread)->context)
 #define fq_current_context() fq_context_of(PyThreadState_Get())
@@ -70,51 +62,18 @@ static inline void fq_disown(PyObject *o) {
 #define fq_has_await(o) (Py_TYPE(o)->tp_as_async && Py_TYPE(o)->tp_as_async->am_await)
 
 /* Whether an exception is raised in a thread state. Its own thread may ask while it is detached. */
-#if PY_VERSION_HEX >= 0x030C0000
 #define fq_has_error(thread) (((PyThreadState *)(thread))->current_exception != NULL)
-#else
-#define fq_has_error(thread) (((PyThreadState *)(thread))->curexc_type != NULL)
-#endif
 
-/* How deep the calling thread's recursion is. Only 3.12 and 3.13 count the calls of C functions apart. */
-typedef struct { int python, c; } fq_Depth;
-#if PY_VERSION_HEX < 0x030C0000
-#define py_recursion_limit recursion_limit
-#define py_recursion_remaining recursion_remaining
-#endif
-#define FQ_COUNTS_C_CALLS (PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030E0000)
-static inline fq_Depth fq_depth(void) {
+/* How deep the calling thread's recursion is. */
+static inline int fq_depth(void) {
     PyThreadState *thread = PyThreadState_Get();
-    fq_Depth depth = {thread->py_recursion_limit - thread->py_recursion_remaining, 0};
-#if FQ_COUNTS_C_CALLS
-    depth.c = -thread->c_recursion_remaining;
-#endif
-    return depth;
+    return thread->py_recursion_limit - thread->py_recursion_remaining;
 }
 /* Makes the thread count as being that deep, and returns the depth that it had. */
-static inline fq_Depth fq_swap_depth(fq_Depth depth) {
-    PyThreadState *thread = PyThreadState_Get();
-    fq_Depth old = fq_depth();
-    thread->py_recursion_remaining = thread->py_recursion_limit - depth.python;
-#if FQ_COUNTS_C_CALLS
-    thread->c_recursion_remaining = -depth.c;
-#endif
+static inline int fq_swap_depth(int depth) {
+    int old = fq_depth();
+    PyThreadState_Get()->py_recursion_remaining += old - depth;
     return old;
-}
-
-/* Takes the raised exception, with its traceback attached. */
-static inline PyObject *fq_take_error(void) {
-#if PY_VERSION_HEX >= 0x030C0000
-    return PyErr_GetRaisedException();
-#else
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyErr_NormalizeException(&type, &error, &traceback);
-    if (traceback) PyException_SetTraceback(error, traceback);
-    Py_DECREF(type);
-    Py_XDECREF(traceback);
-    return error;
-#endif
 }
 
 /* Hides the exception being handled from a task that runs on top of another's stack. */
@@ -143,12 +102,3 @@ static inline void fq_stop_iteration(PyObject *value) {
     }
     Py_DECREF(value);
 }
-
-/* Before 3.12 any allocation can start a collection, whose callbacks are Python code, where signal handlers run. */
-#if PY_VERSION_HEX < 0x030C0000
-#define fq_pause_gc() PyGC_Disable()
-#define fq_resume_gc(was_enabled) ((void)((was_enabled) && PyGC_Enable()))
-#else
-#define fq_pause_gc() 0
-#define fq_resume_gc(was_enabled) ((void)(was_enabled))
-#endif

@@ -7,8 +7,6 @@ cdef extern from "capi.h":
     ctypedef struct PyThreadState
     ctypedef struct SavedExcInfo "fq_SavedExcInfo":
         pass
-    ctypedef struct Depth "fq_Depth":
-        int python
     ctypedef enum PySendResult:
         PYGEN_RETURN
         PYGEN_ERROR
@@ -21,8 +19,6 @@ cdef extern from "capi.h":
     PyObject* PyThreadState_GetDict()
     PyObject* PySys_GetObject(const char* name)
     int Py_GetRecursionLimit()
-    bint pause_gc "fq_pause_gc"()
-    void resume_gc "fq_resume_gc"(bint was_enabled)
     bint is_finalizing "Py_IsFinalizing"()
 
     void incref "Py_INCREF"(PyObject*)
@@ -79,12 +75,12 @@ cdef extern from "capi.h":
     PyObject* PyObject_Call(PyObject* function, PyObject* args, PyObject* keywords)
     PySendResult PyIter_Send(PyObject* iterator, PyObject* value, PyObject** result)
     PyObject* asyncgen_hook "fq_asyncgen_hook"()
-    Depth depth "fq_depth"()
-    Depth swap_depth "fq_swap_depth"(Depth)
+    int depth "fq_depth"()
+    int swap_depth "fq_swap_depth"(int)
     bint has_error "fq_has_error"(void* thread_state) nogil
     void PyErr_SetObject(PyObject* kind, PyObject* error)
     int Py_AddPendingCall(int (*function)(void*) noexcept, void* argument)
-    object take_error "fq_take_error"()
+    object take_error "PyErr_GetRaisedException"()
     void save_exc_info "fq_save_exc_info"(SavedExcInfo*)
     void restore_exc_info "fq_restore_exc_info"(SavedExcInfo*)
     void stop_iteration "fq_stop_iteration"(PyObject* value)

@@ -7,21 +7,15 @@
 #include "internal/pycore_context.h"
 #include "internal/pycore_frame.h"
 #include "internal/pycore_interp.h"
-#include "internal/pycore_runtime.h"
-#if PY_VERSION_HEX >= 0x030E0000
 #include "internal/pycore_interpframe_structs.h"
-#endif
+#include "internal/pycore_runtime.h"
 
 /* A word that is non-zero while a thread holds the GIL. It decides when to ask for the GIL, never who has it.
  * NULL if the GIL is not where the headers say: it must show the switch interval, which is given in microseconds. */
 const int *fq_gil_word(unsigned long switch_interval) {
-#if PY_VERSION_HEX >= 0x030C0000
     struct _gil_runtime_state *gil = PyInterpreterState_Get()->ceval.gil;
     /* It lies inside the main interpreter's state. Anything else is no pointer to it, and must not be followed. */
     if ((uintptr_t)gil - (uintptr_t)PyInterpreterState_Main() > 2 * sizeof(PyInterpreterState)) return NULL;
-#else
-    struct _gil_runtime_state *gil = &_PyRuntime.ceval.gil;
-#endif
     return gil->interval == switch_interval ? (const int *)&gil->locked : NULL;
 }
 

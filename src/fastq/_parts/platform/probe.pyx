@@ -100,7 +100,7 @@ cdef bint exceptions_match() except -1:
 
 
 cdef int python_depth() noexcept:
-    return capi.depth().python
+    return capi.depth()
 
 
 cdef bint thread_states_match() except -1:

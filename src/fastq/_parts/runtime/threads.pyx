@@ -2,7 +2,6 @@
 cimport cython
 
 cimport fastq._parts.platform.atomics as atomics
-cimport fastq._parts.platform.capi as capi
 cimport fastq._parts.util.parker as parker
 
 import _thread
@@ -39,8 +38,7 @@ def start_thread(name, main, on_failure=None):
     """
     cdef ThreadRequest request = None
     cdef bint is_direct = False
-    cdef bint had_gc = capi.pause_gc()  # others may count on the thread already, so no signal handler may run yet
-    try:
+    try:  # others may count on the thread already, so no signal handler may run yet
         request = ThreadRequest.__new__(ThreadRequest)
         request.name, request.main, request.on_failure = name, main, on_failure
         if type(_thread.get_ident) is not BuiltinFunctionType:
@@ -62,8 +60,6 @@ def start_thread(name, main, on_failure=None):
         if on_failure is not None:
             on_failure()
         raise
-    finally:
-        capi.resume_gc(had_gc)
     if is_direct:
         request.fulfil()
     with threading_unlocked():

@@ -86,15 +86,12 @@ cdef class WorkerGroupCore:
 
     cdef int start_reserved(self, bint eager) except -1:
         # Others count on this thread already, so no signal handler may run here. Formatting a Python int lets one.
-        cdef bint had_gc = capi.pause_gc()
         try:
             name, main = f"{self.name_prefix}{<long>next(self.numbers)}", partial(self._serve, eager)
             on_failure = self._unreserve
         except MemoryError:
             self._unreserve()
             raise
-        finally:
-            capi.resume_gc(had_gc)
         start_thread(name, main, on_failure)
         return 0
 

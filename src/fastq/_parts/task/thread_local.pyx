@@ -92,7 +92,7 @@ cdef class ThreadLocal(Wakeable):
     cdef bint initializer_failed
     cdef bint is_niced           # and so are any threads that it starts
     cdef size_t stack_base       # where its stack stands in the worker's loop,
-    cdef capi.Depth base_depth   # and its recursion depth there
+    cdef int base_depth          # and its recursion depth there
     cdef size_t stack_size
     cdef object asyncgen_hook    # that it has when no event loop runs on it
     # For spawning

@@ -42,7 +42,7 @@ cdef bint step_inline(BaseTask task, ThreadLocal tls) noexcept:
     cdef int budget = tls.budget
     worker.local = local
     worker_loop.count_if_stolen(worker)
-    cdef capi.Depth depth = capi.swap_depth(tls.base_depth)
+    cdef int depth = capi.swap_depth(tls.base_depth)
     step_nested(task, tls, True)
     capi.swap_depth(depth)
     worker.local = outer
