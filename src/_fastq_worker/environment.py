@@ -49,9 +49,12 @@ class Follower:
         return [self.reload(sys.modules[name]) for name in names if name in sys.modules]
 
     def reload(self, module: ModuleType) -> ModuleType:
+        from contextlib import suppress
         from importlib import reload
 
-        return reload(module)
+        with suppress(Exception):  # as the parent's did, and that has nothing to do with the next call
+            reload(module)
+        return module
 
     def enter(self, directory: str) -> None:
         try:
@@ -82,7 +85,8 @@ class Follower:
         from importlib.util import spec_from_file_location
 
         found = spec_from_file_location(name, file)  # None if it has no usual suffix, as a command may not
-        return found or spec or spec_from_file_location(name, file, loader=SourceFileLoader(name, file))
+        loader: Any = SourceFileLoader(name, file)
+        return found or spec or spec_from_file_location(name, file, loader=loader)
 
     def following_once_loaded(self, spec: Any) -> Any:
         """Importing logging takes longer than the rest of a worker's start, so that is left to whoever needs it."""

@@ -1,6 +1,7 @@
 """Warning filters on their way to a worker."""
 
 import _warnings
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,12 @@ class NamedCategory(type):
 
 def name_of(category: type) -> str:
     return category.__name__ if type(category) is NamedCategory else f"{category.__module__}.{category.__qualname__}"
+
+
+def category_named(name: str) -> type:
+    module, _, own = name.rpartition(".")
+    found = vars(sys.modules[module]).get(own) if module in sys.modules and module != "__main__" else None
+    return found if isinstance(found, type) else NamedCategory(name, (Warning,), {})
 
 
 def describe(filters: Iterable[Any]) -> list[Filter]:
@@ -54,6 +61,6 @@ def _fill(filters: Any, wanted: list[Filter]) -> None:
 
     warnings.resetwarnings()  # which also forgets what has been shown
     filters += [
-        (how, text(message), NamedCategory(kind, (Warning,), {}), text(module), line)
+        (how, text(message), category_named(kind), text(module), line)
         for how, message, kind, module, line in wanted
     ]

@@ -20,6 +20,12 @@ def reseed(value: object, depth: int = 2) -> None:
             reseed(part, depth - 1 if type(value) is MethodType else 0)
 
 
+def is_generator(value: object) -> bool:
+    random, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
+    kinds = (random.Random,) if random else ()
+    return issubclass(type(value), (*kinds, numpy.RandomState, numpy.Generator) if numpy else kinds)
+
+
 def _parts(value: object) -> list[object]:
     if type(value) in (MethodType, BuiltinMethodType):
         return [value.__self__]  # type: ignore[attr-defined]

@@ -5,8 +5,6 @@ one name in it. A *piece* holds the values of some bindings, and has a version. 
 pieces that one function needs. A piece replaces only what an older one set, so what calls did to the rest stays.
 """
 
-import _pickle
-import io
 import marshal
 import sys
 
@@ -22,13 +20,13 @@ if TYPE_CHECKING:
     Adopted = dict[str, str] | None
     # Its skeleton; its name, if it is the script's; the definitions that it needs; and the versions of its pieces.
     Entry = tuple[bytes, str | None, list[int], list[int]]
-    # Its bindings, each with whether it is bound and whether the worker imports it; its pickle or where that is;
-    # whether that is of an error instead; whether loading it can run the program's code; and the definitions it needs.
+    # Its bindings, each with whether it is bound and whether it is a setting; its pickle or where that is; whether
+    # that is of an error instead; whether loading it can run the program's code; and the definitions that it needs.
     Piece = tuple[list[tuple[int, str, bool, bool]], bytes | int, bool, bool, list[int]]
 
-# Not real attributes: the classes that are registered with an abstract one, the state of an enum's members, the
-# modules that a function counts on having been imported, and the bases of an imported class.
-REGISTRY, MEMBERS, IMPORTS, BASES = "<registry>", "<members>", "<imports>", "<bases>"
+# Not real attributes: the classes that are registered with an abstract one, the state of an enum's members, and the
+# modules that a function counts on having been imported.
+REGISTRY, MEMBERS, IMPORTS = "<registry>", "<members>", "<imports>"
 CACHE = "<cache>"
 
 
@@ -122,34 +120,26 @@ class Replica:
 
     def apply(self, version: int, piece: Piece, is_initializer: bool) -> None:
         bindings, data, is_error, _, _ = piece
-        stale = [each for each in bindings if self.versions.get(each[0], {}).get(each[1], 0) < version]
+        stale = [(token, name) for token, name, *_ in bindings if self.versions.get(token, {}).get(name, 0) < version]
         if not stale:
             return
-        needed = [(token, name) for token, name, _, is_imported in stale if not is_imported]
         what = ", ".join(sorted({repr(name) for _, name, *_ in bindings if name.isidentifier()} - {"'cell_contents'"}))
-        try:
-            values = self.loads(self.read(data) if isinstance(data, int) else data, what or "the function")
-        except Exception:
-            if needed:
-                raise
-            is_error = True
-        if is_error and not all(self.can_do_without(token, name, is_initializer) for token, name in needed):
-            raise noted(values, f"pickling {what or 'the function'}")
-        for index, (token, name, is_bound, is_imported) in enumerate(bindings):
+        values = self.loads(self.read(data) if isinstance(data, int) else data, what or "the function")
+        if is_error:
+            if not all(self.can_do_without(token, name, is_initializer) for token, name in stale):
+                raise noted(values, f"pickling {what or 'the function'}")
+            return
+        for (token, name, is_bound, is_setting), value in zip(bindings, values, strict=True):
             known = self.versions.setdefault(token, {})
-            if known.get(name, 0) >= version or (is_error and not is_imported):
-                continue
-            if is_imported:
-                if is_bound and not is_error:
-                    bind_imported(self.definition(token), name, values[index])
-            elif self.adopts and name in self.adopts and self.definition(token) is self.script:
-                assigner = getattr(sys.modules["__main__"], self.adopts[name], None)
-                self.script[name] = getattr(assigner, "__globals__", {}).get(name, values[index])
-            elif is_bound:
-                bind(self.definition(token), name, values[index])
-            elif name in known:
-                unbind(self.definition(token), name)
-            known[name] = version
+            if known.get(name, 0) < version:
+                if self.adopts and name in self.adopts and self.definition(token) is self.script:
+                    assigner = getattr(sys.modules["__main__"], self.adopts[name], None)
+                    self.script[name] = getattr(assigner, "__globals__", {}).get(name, value)
+                elif is_bound:
+                    (bind_setting if is_setting else bind)(self.definition(token), name, value)
+                elif name in known:
+                    unbind(self.definition(token), name)
+                known[name] = version
 
     def forget_module(self, namespace: dict[str, Any]) -> None:
         """It has been reloaded, so what the parent had set in it has to be set again."""
@@ -216,24 +206,14 @@ def bind(owner: Any, name: str, value: Any) -> None:
         (type.__setattr__ if isinstance(owner, type) else setattr)(owner, name, value)
 
 
-def bind_imported(owner: Any, name: str, value: Any) -> None:
-    """What its own import has made stays if it is the same, since code that no manifest lists may refer to it too."""
-    own = (owner if isinstance(owner, dict) else vars(owner)).get(name, owner)
-    if name != BASES:
-        bind(owner, name, own if own is value or (own is not owner and pickle_alike(own, value)) else value)
-
-
-def pickle_alike(*values: object) -> bool:
-    pickles = set()
-    for value in values:
-        pickler = _pickle.Pickler(file := io.BytesIO(), protocol=5)
-        pickler.fast = True  # with no memo, which would show what strings are shared
-        try:
-            pickler.dump(value)
-        except Exception:
-            return False
-        pickles.add(file.getvalue())
-    return len(pickles) == 1
+def bind_setting(owner: Any, name: str, value: Any) -> None:
+    """A container is changed in place, since other modules may have imported it."""
+    own: Any = (owner if isinstance(owner, dict) else vars(owner)).get(name)
+    if type(own) in (dict, list, set) and isinstance(value, type(own)):
+        own.clear()
+        (own.extend if isinstance(own, list) else own.update)(value)
+    else:
+        bind(owner, name, value)
 
 
 def unbind(owner: Any, name: str) -> None:

@@ -13,6 +13,7 @@ from typing import (
     Literal,
     Protocol,
     Self,
+    TypeVarTuple,
     final,
     overload,
     type_check_only,
@@ -23,6 +24,7 @@ from typing_extensions import disjoint_base
 from fastq._api.runtime import Runtime
 from fastq._values import Err, Ok, Pending, Priority
 
+_Ts = TypeVarTuple("_Ts")
 type _Wait[T] = Coroutine[Any, Any, T]
 type _Place = tuple[CodeType, int] | None
 
@@ -94,7 +96,7 @@ def check_cancelled() -> None: ...
 
 # Waiting. The results come as a list, in which a few items each keep their own type.
 @type_check_only
-class _Values[*Ts](tuple[*Ts], list[Any]): ...  # type: ignore[misc]
+class _Values(tuple[*_Ts], list[Any]): ...  # type: ignore[misc]
 
 @overload
 def join[T](*items: Task[T]) -> list[T]: ...
@@ -230,7 +232,7 @@ MAX_BATCH_BYTES: Final[int]
 THREAD_RETRY: Final[int]
 MAX_WORKERS: Final[int]
 MAX_INLINE_PIECE: Final[int]
-MAX_WATCHED_IMPORT: int
+MAX_SETTING_VALUES: int
 MAX_SNAPSHOTS: Final[int]
 MAX_SNAPSHOT_BYTES: Final[int]
 SWEEP_INTERVAL: Final[int]
@@ -455,6 +457,7 @@ class Guards:
     def watch_attribute(self, kind: type, key: str) -> Any: ...
     def watch(self, value: object) -> None: ...
     def watch_length(self, value: dict[Any, Any]) -> None: ...
+    def watch_last(self, value: dict[Any, Any]) -> Any: ...
     def watch_process(self) -> None: ...
     def hold(self) -> bool: ...
 

@@ -311,9 +311,10 @@ def test_stopping_cancels_the_rest(solo, gate, how):
             results.close()
             assert list(results) == []
         del results
+    started = len(ran)  # not always the first few: a chunk that has used up its time slice goes behind the others
     gate.open()
     solo.shutdown(timeout=PATIENCE)
-    assert max(ran) <= 2
+    assert len(ran) <= started + 1
 
 
 def test_close_from_another_thread_ends_the_loop(rt, gate):

@@ -319,52 +319,65 @@ SCRIPTS = {
         decimal.getcontext().prec = 5
         assert [far(third), *spread(lambda _: third(), 3)] == ["0.33333"] * 4
     """,
-    "changes to the program's own modules are followed": """
-        write("config", "RATE, TAGS, MODEL = 1, [], None\\nclass Limits: most = 1\\ndef use(m): global MODEL; MODEL = m")
+    "the settings of the program's own modules are followed": """
+        write("config", """ + repr("""
+            RATE = 1
+            TAGS = ["a"]
+            OPTIONS: dict = {"sizes": [1]}
+            OUT = None
+            class Limits: most = 1
+            def use(path): global OUT; OUT = path
+        """) + """)
         write("library", """ + repr("""
-            import functools, config
+            import config
             from config import TAGS, Limits
             def logged(fn): return lambda: fn()
-            def helper(): return "helper"
+            def helper(): return config.OPTIONS
             @logged
-            def read(): return config.RATE, TAGS, Limits.most, config.MODEL, helper()
+            def read(): return config.RATE, TAGS, Limits.most, config.OUT, helper()
             class Base:
                 @property
                 def rate(self): import config as late; return getattr(late, "RATE")
-            class Job(Base): pass
+            class Job(Base):
+                def __init__(self): self.RATE = 0
         """) + """)
-        import array, config, library
+        import pathlib, config, library
         config.RATE = 2
         for change in ["", "config.RATE = 1", "config.TAGS.append(1)", "config.Limits.most = 2", "config.RATE = 3",
-                       "config.use(array.array('i', [1]))", "config.MODEL[0] = 2", "library.helper = lambda: 'mock'"]:
+                       "config.use(pathlib.Path('out'))", "config.OPTIONS['sizes'][0] = 2"]:
             exec(change)
             assert far(getattr, library.Job(), "rate") == far(lambda: config.RATE) == config.RATE, change
-            assert far(library.read) == library.read(), change
+            assert far(lambda: library.read()) == library.read(), change
     """,
     "what a worker's own import has made stays its own": """
+        write("plugin", "import library; library.HOOKS.append('plugin')")
         write("library", """ + repr("""
-            import os, random, threading, cloudpickle, io
-            LOCK, MISSING, RNG, is_ready, CONNECTION = threading.Lock(), object(), random.Random(1), False, None
-            CLIENT = cloudpickle.Pickler(io.BytesIO())
-            class Large:
-                def __reduce__(self): os.environ["SENT"] = os.getenv("SENT", "") + "x"; return bytes, (b"x" * 200_000,)
-            LARGE = Large()
+            import os, random, threading
+            LOCK, MISSING, RNG = threading.Lock(), object(), random.Random(1)
+            PID = os.getpid()
+            LOG = open("log", "a", buffering=1)
+            HOOKS = []
+            CONNECTION = None
+            is_ready = False
             def set_up():
                 global is_ready
-                if not is_ready:
-                    is_ready, os.ready_in = True, os.getpid()
+                is_ready, os.ready_in = True, os.getpid()
             def connect():
                 global CONNECTION
-                CONNECTION = CONNECTION or os.getpid()
+                CONNECTION = os.getpid()
             def check(value=MISSING):
+                import plugin
                 with LOCK:
-                    set_up()
-                    return value is MISSING and os.ready_in == os.getpid() and bool(CLIENT and LARGE)
+                    is_ready or set_up()
+                    LOG.write("x" + os.linesep)
+                    return value is MISSING and os.ready_in == PID == os.getpid() and HOOKS == ["plugin"]
             def draw(_): import time; time.sleep(0.002); return RNG.random()
         """) + """)
         import library
-        assert library.check() and all(far(library.check) for _ in range(10)) and os.environ["SENT"] == "x"
+        assert library.check() and all(far(library.check) for _ in range(10))
+        assert open("log").read().split() == ["x"] * 11
         assert len(set(spread(library.draw, 100))) == 100
+        library.connect()
         with fastq.Runtime(queues=[fastq.ProcessQueue("one", 1, initializer=library.connect)]):
             assert far(lambda: library.CONNECTION) == far(os.getpid)
     """,
@@ -378,9 +391,21 @@ SCRIPTS = {
         assert far(library.read) == ("old", 2)
         importlib.reload(library).X = 2
         assert far(library.read) == ("newer", 2)
+        write("library", "def read(): return 'newest'")
+        del sys.modules["library"]; import library
+        assert far(library.read) == "newest"
+        write("library", "1 / 0")
+        try: importlib.reload(library)
+        except ZeroDivisionError: pass
+        assert far(abs, -1) == 1
     """,
     "context variables that a call can reach have the task's values": """
-        write("library", "import contextvars\\nuser = contextvars.ContextVar('user')\\ndef who(): return user.get(None)")
+        write("library", """ + repr("""
+            import contextvars
+            user = contextvars.ContextVar("user")
+            class Request: tag = contextvars.ContextVar("tag")
+            def who(): return user.get(None)
+        """) + """)
         import contextvars, threading, library
         unit = contextvars.ContextVar("unit", default="m")
         def read(_=None): return unit.get(), library.who()
@@ -389,6 +414,8 @@ SCRIPTS = {
             unit.set(values[0]); library.user.set(values[1])
             assert [far(read), *spread(read, 3)] == [values] * 4 and far(library.who) == values[1]
         assert contextvars.Context().run(far, read) == ("m", None)
+        library.Request.tag.set(1)
+        assert far(lambda: library.Request.tag.get()) == 1
         library.user.set(threading.Lock())
         assert far(read) == ("mm", None)
     """,

@@ -153,7 +153,7 @@ cpdef enum:
     # Process queues
     MAX_WORKERS = 16384               # what a slot's state has room for
     MAX_INLINE_PIECE = 4096           # bytes; a larger piece is stored by itself, so that snapshots share it
-    MAX_WATCHED_IMPORT = 100_000      # bytes of a module's global that are checked for each call: up to 0.3 ms
+    MAX_SETTING_VALUES = 1000         # in a module's setting; each call compares them, and more would be a table
     MAX_SNAPSHOTS = 256               # that are kept for further calls,
     MAX_SNAPSHOT_BYTES = 64_000_000   # and the bytes of new pieces after which the passing ones are dropped
     SWEEP_INTERVAL = 1_000_000_000    # for which a snapshot keeps alive what the program has dropped

@@ -71,11 +71,13 @@ def library_settings() -> dict[ContextVar[Any], Callable[[], Callable[[], object
 
 def _loads(guards: Guards) -> dict[str, int]:
     """A number for each module outside the libraries, which changes when that is reloaded."""
+    if type(last := guards.watch_last(sys.modules)) is ModuleType:  # loading a module moves it to the end
+        guards.watch_name(vars(last), "__spec__")
     for name, module in sys.modules.copy().items():
         if type(module) is ModuleType and name.partition(".")[0] not in sys.stdlib_module_names:
             file = vars(module).get("__file__")
             if type(file) is str and "-packages" not in file and name != "__main__":
-                spec = guards.watch_name(vars(module), "__spec__")
+                spec = vars(module).get("__spec__")
                 if name not in _specs or _specs[name][0] is not spec:
                     _specs[name] = spec, next(_serials)
     return {name: serial for name, (_, serial) in sorted(_specs.copy().items(), key=lambda item: item[1][1])}

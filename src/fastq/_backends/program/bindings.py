@@ -9,12 +9,13 @@ from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptor
 from typing import Any, NamedTuple
 
 from _fastq_worker import skeletons
-from _fastq_worker.pickling import DEFINED, Reduced
-from _fastq_worker.replica import BASES, IMPORTS, MEMBERS, REGISTRY
-from fastq._backends.program import modules
+from _fastq_worker.generators import is_generator
+from _fastq_worker.pickling import CachedFunction, Reduced
+from _fastq_worker.replica import IMPORTS, MEMBERS, REGISTRY
 from fastq._backends.program.definitions import Definition, Definitions
-from fastq._backends.program.modules import contents_of
+from fastq._backends.program.modules import contents_of, is_library, module_of, values_of
 from fastq._backends.program.names import names_in
+from fastq._backends.program.settings import Reach, watch_plain
 from fastq._core import MISSING, Guards
 
 # The skeleton has these, or the worker's Python makes its own.
@@ -34,12 +35,7 @@ class Binding(NamedTuple):
     def is_constant(self) -> bool:
         """Whether only rebinding it counts as a change. Such values are costly to watch, and nobody changes them."""
         is_special = self.name[:2] == "__" == self.name[-2:] and isinstance(self.holder, type)
-        return is_special or self.name in ("__annotations__", BASES, IMPORTS, MEMBERS, REGISTRY)
-
-    @property
-    def is_imported_data(self) -> bool:
-        value = self.holder.get(self.name) if isinstance(self.holder, dict) else None
-        return self.owner.is_imported and isinstance(self.holder, dict) and not issubclass(type(value), DEFINED)
+        return is_special or self.name in ("__annotations__", IMPORTS, MEMBERS, REGISTRY)
 
     def read(self, guards: Guards) -> Any:
         """Its value or MISSING, which the guards then watch."""
@@ -52,11 +48,8 @@ class Binding(NamedTuple):
             members, by_value = holder.__members__, holder._value2member_map_.copy()
             named = [(value, member._name_) for value, member in by_value.items() if member._name_ in members]
             return {key: own_state(member) for key, member in members.items()}, named
-        if name == BASES:
-            return holder.__bases__
         if isinstance(holder, dict):
-            value = guards.watch_name(holder, name)
-            return MISSING if self.owner.is_imported and modules.is_made_by_import(holder, name, value) else value
+            return guards.watch_name(holder, name)
         if isinstance(holder, type):
             return guards.watch_attribute(holder, name)
         if isinstance(holder, CellType):
@@ -71,11 +64,11 @@ class Binding(NamedTuple):
 def bindings_of(definition: Definition, value: Any, definitions: Definitions, guards: Guards) -> Iterator[Binding]:
     """The guards fail when there may be others. A name that has been unbound since it was sent is one too."""
     names: Iterable[str]
-    if definition.is_imported and not isinstance(value, dict):
-        names = imported_class_names(value, guards) if isinstance(value, type) else []
-        for function in modules.functions_in(value):
-            yield from globals_of(function, definitions, guards, only_imported=True)
-    elif isinstance(value, CellType):
+    if definitions.follows_modules and isinstance(value, FunctionType | type | CachedFunction):
+        yield from changed_settings(definition, value, definitions, guards)
+    if definition.is_imported:
+        return
+    if isinstance(value, CellType):
         names = ["cell_contents"]
     elif isinstance(value, type):
         names = class_names(value, guards)
@@ -83,7 +76,7 @@ def bindings_of(definition: Definition, value: Any, definitions: Definitions, gu
         names = function_names(value, guards)
         for cell in value.__closure__ or ():
             yield Binding(definitions.of_cell(cell), "cell_contents", cell)
-        yield from globals_of(value, definitions, guards, only_imported=False)
+        yield from globals_of(value, definitions, guards)
     elif isinstance(value, ModuleType):
         guards.watch(vars(value))
         names = vars(value).keys() - NOT_COPIED
@@ -113,13 +106,21 @@ def class_names(kind: type, guards: Guards) -> list[str]:
     return names
 
 
-def imported_class_names(kind: type, guards: Guards) -> list[str]:
-    """Its data, unless a library or the enum module has had a hand in making it."""
-    guards.watch(kind)
-    if isinstance(kind, enum.EnumType) or any(map(modules.is_foreign, (*kind.__mro__, *type(kind).__mro__))):
-        return [BASES]
-    own = {name: value for name, value in dict(vars(kind)).items() if name[:2] != "__" and name not in NOT_COPIED}
-    return [BASES, *(name for name, value in own.items() if not hasattr(type(value), "__get__"))]
+def changed_settings(definition: Definition, value: Any, definitions: Definitions, guards: Guards) -> Iterator[Binding]:
+    """Those that it can reach, and that are or have been other than their literals."""
+    used = values_of(value) if isinstance(value, FunctionType) else []
+    modules = len(sys.modules), [id(vars(each).get("__spec__")) for each in used if type(each) is ModuleType]
+    guards.watch_length(sys.modules)
+    if definition.reach is None or definition.modules != modules:
+        definition.reach, definition.modules = Reach(value), modules
+    for key, (holder, name, literal) in definition.reach.settings.items():
+        if name in definition.reach.assigned:  # so it is state, such as whether this process has been set up
+            definitions.assigned.add(key)
+        current = guards.watch_name(holder, name) if isinstance(holder, dict) else guards.watch_attribute(holder, name)
+        if key not in definitions.assigned and (is_generator(current) or watch_plain(current, guards)):
+            owner = definitions.of_module(holder) if isinstance(holder, dict) else definitions.of(holder)
+            if owner and (name in owner.records or current != literal or type(current) is not type(literal)):
+                yield Binding(owner, name, holder)
 
 
 def own_state(member: enum.Enum) -> dict[str, Any]:
@@ -135,40 +136,17 @@ def function_names(function: FunctionType, guards: Guards) -> list[str]:
     return [*names, *vars(function), *[IMPORTS] * bool(submodules(function))]
 
 
-def globals_of(
-    function: FunctionType, definitions: Definitions, guards: Guards, only_imported: bool
-) -> Iterator[Binding]:
-    """Its own, and those of the program's modules that it may use as attributes."""
+def globals_of(function: FunctionType, definitions: Definitions, guards: Guards) -> Iterator[Binding]:
     namespace, names = function.__globals__, names_in(function.__code__)
-    module = modules.module_of(namespace)
-    if modules.is_library(module) or (only_imported and not definitions.follows(module)):
+    if is_library(module_of(namespace)):
         return
-    used = list(names.globals)
+    used, owner = list(names.globals), definitions.of_namespace(namespace)
     if names.prefixes:
         guards.watch_length(namespace)
         used += [name for name in namespace.copy() if name.startswith(names.prefixes)]
-    definitions.of_namespace(namespace).lazy.update(names.lazy)
-    yield from _bound(namespace, used, definitions, guards)
-    pending, seen = [*values_of(function), *map(sys.modules.get, names.all)], set()
-    while pending:
-        if type(each := pending.pop()) is ModuleType and each not in seen and definitions.follows(each):
-            seen.add(each)
-            attributes = sorted(name for name in names.all if name[:2] != "__")
-            yield from _bound(vars(each), attributes, definitions, guards)
-            pending += map(vars(each).get, attributes)
-
-
-def _bound(namespace: dict[str, Any], names: list[str], definitions: Definitions, guards: Guards) -> Iterator[Binding]:
-    owner = definitions.of_namespace(namespace)
-    for name in names:
+    for name in used:
         if name in owner.records or name in namespace or guards.watch_name(namespace, name) is not MISSING:
             yield Binding(owner, name, namespace)
-
-
-def values_of(function: FunctionType) -> list[Any]:
-    """Its global and captured ones."""
-    used = names_in(function.__code__).globals
-    return [*map(function.__globals__.get, used), *map(contents_of, function.__closure__ or ())]
 
 
 def submodules(function: FunctionType) -> list[str]:

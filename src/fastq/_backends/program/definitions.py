@@ -15,6 +15,7 @@ from typing import Any
 from _fastq_worker import skeletons
 from _fastq_worker.pickling import CachedFunction, Pickler, Reduced
 from fastq._backends.program.modules import home_of, is_importable, is_library, is_named, is_own, module_of
+from fastq._backends.program.settings import Reach
 
 
 class Definition:
@@ -26,7 +27,8 @@ class Definition:
         self.needs: list[Definition] = []  # for its skeleton
         self.code: CodeType | None = None
         self.is_imported = False  # by the worker, from one of the program's own modules
-        self.lazy: set[str] = set()  # of such a namespace: the globals that calls set up, which stay the worker's own
+        self.reach: Reach | None = None
+        self.modules: object = None  # as they were when that was found
         self.ties: set[int] = set()  # definitions with one of these in common are sent together
         self.records: dict[str, Any] = {}  # what was last sent for each of its bindings
 
@@ -39,6 +41,7 @@ class Definitions:
         self.by_token: weakref.WeakValueDictionary[int, Definition] = weakref.WeakValueDictionary()
         self._by_id: weakref.WeakValueDictionary[Hashable, Definition] = weakref.WeakValueDictionary()
         self._lasting: dict[Hashable, Definition] = {}
+        self.assigned: set[tuple[int, str]] = set()  # the settings that some call or initializer may assign
         self._tokens = count(1)
 
     def next_token(self) -> int:
@@ -75,7 +78,7 @@ class Definitions:
             return self._add(id(value), variable_skeleton(value), lambda: value)
         if not is_importable(value):
             definition = self._add(id(value), self._skeleton(value))
-        elif not isinstance(value, ModuleType) and self.follows(sys.modules.get(value.__module__)) and is_named(value):
+        elif self._is_followed(value):
             definition = self._add(id(value), Reduced(skeletons.imported, value.__module__, value.__qualname__))
             definition.is_imported = True
         else:
@@ -85,8 +88,9 @@ class Definitions:
         definition.get = self._watch(id(value), definition, value)
         return definition
 
-    def follows(self, module: object) -> bool:
-        return self.follows_modules and is_own(module)
+    def _is_followed(self, value: Any) -> bool:
+        is_defined = self.follows_modules and not isinstance(value, ModuleType)
+        return is_defined and is_own(sys.modules.get(value.__module__)) and is_named(value)
 
     def of_cell(self, cell: CellType) -> Definition:
         return self._by_id.get(id(cell)) or self._add(id(cell), Reduced(skeletons.empty_cell))
@@ -107,14 +111,18 @@ class Definitions:
         module, names = module_of(namespace), ("__name__", "__package__", "__file__")
         basics = {name: namespace[name] for name in names if isinstance(namespace.get(name), str)}
         is_script = module is sys.modules["__main__"]
-        skeleton = Reduced(skeletons.script if is_script else dict, basics)
-        if is_imported := self.follows(module):
-            skeleton = Reduced(skeletons.namespace_of, basics["__name__"])
-        definition = self._add(id(namespace), skeleton)
-        definition.is_imported = is_imported
+        definition = self._add(id(namespace), Reduced(skeletons.script if is_script else dict, basics))
         if module is not None:
             self._lasting[id(namespace)], definition.get = definition, lambda: namespace
         return definition
+
+    def of_module(self, namespace: dict[str, Any]) -> Definition:
+        """The worker's own import of it. A lambda or closure from it has a copy of the namespace instead."""
+        if (key := (id(namespace), "imported")) not in self._lasting:
+            skeleton = Reduced(skeletons.namespace_of, namespace["__name__"])
+            self._lasting[key] = self._add(key, skeleton, lambda: namespace)
+            self._lasting[key].is_imported = True
+        return self._lasting[key]
 
     def _watch(self, key: Hashable, definition: Definition, value: Any) -> Callable[[], Any]:
         """Keep the definition for as long as the value lives. Returns a weak reference to that."""

@@ -8,7 +8,6 @@ from typing import Any
 
 from fastq._backends.program.bindings import Binding, bindings_of
 from fastq._backends.program.definitions import Definition, Definitions
-from fastq._backends.program.modules import functions_in
 from fastq._backends.program.names import names_in
 from fastq._backends.program.pieces import Piece
 from fastq._core import MISSING, Guards
@@ -38,37 +37,26 @@ class Manifest:
                 piece.commit(definitions.next_token())
         self.guards = [self._structure, *(each for p in self.pieces for each in (p.guards, p.content_guards))]
         self.is_guarded = not has_subclasses and all(piece.is_guarded for piece in self.pieces)
-        self.variables = tuple(each for each in self._objects.values() if type(each) is ContextVar)
+        reached = [variable for each in self._objects if each.reach for variable in each.reach.variables]
+        self.variables = tuple({*reached, *(each for each in self._objects.values() if type(each) is ContextVar)})
         self.checked = min((piece.checked for piece in self.pieces), default=now)
 
     def _visit(self, definitions: Iterable[Definition]) -> None:
-        """The data of imported modules comes last, since the functions show which of it is lazy."""
         pending = list(definitions)
-        data: list[tuple[Definition, Binding]] = []
-        while pending or data:
-            if not pending:
-                user, binding = data.pop()
-                if binding.name not in binding.owner.lazy:
-                    pending += self._use(user, binding)
-            elif (definition := pending.pop()) not in self._objects:
+        while pending:
+            if (definition := pending.pop()) not in self._objects:
                 value = self._objects[definition] = definition.get()
-                self._keys[definition] = []
+                bindings = list(bindings_of(definition, value, self._definitions, self._structure))
+                self._keys[definition] = [binding[:2] for binding in bindings]
                 pending += definition.needs
-                for binding in list(bindings_of(definition, value, self._definitions, self._structure)):
-                    if binding.is_imported_data:
-                        data.append((definition, binding))
-                    else:
-                        pending += self._use(definition, binding)
-
-    def _use(self, user: Definition, binding: Binding) -> list[Definition]:
-        self._keys[user].append(binding[:2])
-        return [] if binding[:2] in self._pieces else self._add(self._piece_for(binding))
+                for binding in bindings:
+                    if binding[:2] not in self._pieces:
+                        pending += self._add(self._piece_for(binding))
 
     def _add_subclasses(self) -> bool:
         """If some function asks for those. Returns whether one does."""
-        functions = [each for each in self._objects.values() if type(each) is FunctionType]
-        functions += [each for used, value in self._objects.items() if used.is_imported for each in functions_in(value)]
-        if not any("__subclasses__" in names_in(each.__code__).all for each in functions):
+        names = [names_in(each.__code__).all for each in self._objects.values() if type(each) is FunctionType]
+        if not any("__subclasses__" in each for each in (*names, *(d.reach.names for d in self._objects if d.reach))):
             return False
         classes = [each for each in self._objects.values() if isinstance(each, type)]
         for kind in classes:

@@ -1,22 +1,16 @@
-"""Which modules a worker imports, and which of those are the program's own, whose globals follow the parent's."""
+"""Which modules a worker imports, and which of those are the program's own."""
 
-import dis
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import lru_cache
-from itertools import pairwise
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-from _fastq_worker.pickling import CachedFunction
+from fastq._backends.program.names import names_in
 from fastq._core import MISSING
 
 LIBRARIES = sys.stdlib_module_names | {"fastq", "_fastq_worker"}
 IS_IMMUTABLE_TYPE = 1 << 8  # a flag that no class statement sets
-LOADS_CONSTANT = "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"
 
 
 def module_of(namespace: dict[str, Any]) -> ModuleType | None:
@@ -62,64 +56,16 @@ def is_own(module: object) -> bool:
     return is_imported and not is_library(module)
 
 
-def is_foreign(kind: type) -> bool:
-    """Whether it is from a library other than the standard one, whose objects may be tied to their process."""
-    module = sys.modules.get(name := str(kind.__module__))
-    return name.partition(".")[0] not in sys.stdlib_module_names and is_library(module)
-
-
-def is_made_by_import(namespace: dict[str, Any], name: str, value: object) -> bool:
-    """Whether it is a library's object, such as a model or a client, of which the worker's import makes its own."""
-    kind = type(value)
-    is_data = hasattr(kind, "__array__") or str(kind.__module__).startswith("numpy.")
-    return is_foreign(kind) and not is_data and name in _computed_names(module_of(namespace))
-
-
-@lru_cache(256)
-def _computed_names(module: Any) -> frozenset[str]:
-    """Those that its top level assigns something other than a constant."""
-    with suppress(Exception):
-        pairs = pairwise(each for each in dis.get_instructions(module.__spec__.loader.get_code(module.__name__))
-                         if each.opname != "EXTENDED_ARG")  # fmt: skip
-        stores = "STORE_NAME", "STORE_GLOBAL"
-        return frozenset(b.argval for a, b in pairs if b.opname in stores and a.opname not in LOADS_CONSTANT)
-    return frozenset(vars(module))
-
-
 def home_of(value: object) -> tuple[str, str] | None:
-    """The first importable module that has it as a global, and its name there."""
+    """The first importable module that has it as a global or an attribute of a class, and its name there."""
     for module in sys.modules.copy().values():
         if type(module) is ModuleType and module is not sys.modules["__main__"]:
             for name, each in vars(module).copy().items():
-                if each is value and is_importable(module):
-                    return module.__name__, name
+                attributes = vars(each).copy() if issubclass(type(each), type) else {}
+                for path, found in (name, each), *((f"{name}.{key}", it) for key, it in attributes.items()):
+                    if found is value and is_importable(module):
+                        return module.__name__, path
     return None
-
-
-def functions_in(value: object) -> Iterator[FunctionType]:
-    """Of a function or class that a worker imports: itself, its methods, and what their decorators have wrapped."""
-    pending, seen = [value], {}
-    while pending:
-        if id(each := pending.pop()) not in seen:
-            seen[id(each)] = each
-            pending += _parts(each)
-            if type(each) is FunctionType:
-                yield each
-
-
-def _parts(value: Any) -> Iterable[object]:
-    kind = type(value)
-    if kind is FunctionType:
-        return [vars(value).get("__wrapped__"), *map(contents_of, value.__closure__ or ())]
-    if issubclass(kind, type):
-        return vars(value).copy().values() if is_own(sys.modules.get(value.__module__)) else ()
-    if kind in (classmethod, staticmethod, MethodType):
-        return [value.__func__]
-    if kind is property:
-        return value.fget, value.fset, value.fdel
-    if kind is CachedFunction:
-        return [value.__wrapped__]
-    return [value.func] if kind.__module__ == "functools" and hasattr(value, "func") else ()
 
 
 def contents_of(cell: CellType) -> Any:
@@ -127,3 +73,9 @@ def contents_of(cell: CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return MISSING
+
+
+def values_of(function: FunctionType) -> list[Any]:
+    """Its global and captured ones."""
+    used = names_in(function.__code__).globals
+    return [*map(function.__globals__.get, used), *map(contents_of, function.__closure__ or ())]

@@ -3,6 +3,7 @@
 import dis
 import re
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
 
@@ -10,19 +11,19 @@ from typing import NamedTuple
 class Names(NamedTuple):
     globals: tuple[str, ...]  # that it may use
     all: frozenset[str]  # with attributes, imports, and the strings that could be either
-    lazy: frozenset[str]  # the globals that it first reads, and then assigns
+    assigned: frozenset[str]  # as globals, or as attributes of something other than self
     prefixes: tuple[str, ...]  # of the globals whose names it may compute
 
 
 @lru_cache(4096)
 def names_in(code: CodeType) -> Names:
-    used: dict[str, str] = {}  # with the first instruction for each
-    lazy = set()
-    for each in dis.get_instructions(code):
-        if each.opname.endswith(("_GLOBAL", "_NAME")):
-            used.setdefault(each.argval, each.opname)
-        if each.opname == "STORE_GLOBAL" and used[each.argval] == "LOAD_GLOBAL":
-            lazy.add(each.argval)
+    instructions = list(dis.get_instructions(code))
+    used = dict.fromkeys(each.argval for each in instructions if each.opname.endswith(("_GLOBAL", "_NAME")))
+    assigned = {
+        each.argval
+        for before, each in pairwise(instructions)
+        if each.opname == "STORE_GLOBAL" or (each.opname == "STORE_ATTR" and not before.argrepr.endswith("self"))
+    }
     text = repr([each for each in code.co_consts if type(each) in (str, tuple)])
     words = re.findall(r"\w+", text) if used.keys() & {"globals", "eval", "exec"} else []
     found = [*used, *words, *re.findall(r"@(\w+)", text)]  # the last as in a query of pandas
@@ -31,7 +32,7 @@ def names_in(code: CodeType) -> Names:
     for inner in [names_in(each) for each in code.co_consts if isinstance(each, CodeType)]:
         found += inner.globals
         names |= inner.all
-        lazy |= inner.lazy
+        assigned |= inner.assigned
         prefixes += inner.prefixes
     kept = tuple(name for name in dict.fromkeys(found) if name not in ("__builtins__", "__name__", "__package__"))
-    return Names(kept, frozenset(names), frozenset(lazy), tuple(prefixes))
+    return Names(kept, frozenset(names), frozenset(assigned), tuple(prefixes))

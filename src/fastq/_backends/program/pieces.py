@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from _fastq_worker.pickling import CLOUDPICKLES_REDUCERS, DEFINED, REDUCERS, Reduced, module_of_generator
 from fastq._backends.program.bindings import Binding
 from fastq._backends.program.definitions import Definition, Definitions, key_of
-from fastq._core import MAX_WATCHED_IMPORT, MISSING, Guards, Inspector, Mutability
+from fastq._core import MISSING, Guards, Inspector, Mutability
 
 # Objects of these have no state that a program changes, or are pickled by name.
 IMMUTABLE_MODULES = frozenset({
@@ -68,6 +68,7 @@ class Piece:
     def __init__(self, bindings: list[Binding], definitions: Definitions, checked: int) -> None:
         self.bindings, self.checked, self.guards = bindings, checked, Guards()
         self.values = [binding.read(self.guards) for binding in bindings]
+        is_constant = all(binding.is_constant for binding in bindings)
         inspector = Inspector(mutability_of)
         sent = tuple(None if value is MISSING else value for value in self.values)
         try:
@@ -76,9 +77,6 @@ class Piece:
         except Exception as error:  # which fails only the calls that turn out to need it
             self.data, self.needs = definitions.dumps(BaseException.with_traceback(error, None))
             self.is_error = True
-        # What a module loads as it is imported would be too slow to check for each call.
-        is_costly = self.is_error or len(self.data) > MAX_WATCHED_IMPORT
-        is_constant = all(binding.is_constant or (is_costly and binding.owner.is_imported) for binding in bindings)
         self.kept = [definition.get() for definition in self.needs]
         inspector.finish()
         self.runs_code = inspector.has_objects

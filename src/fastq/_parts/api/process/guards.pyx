@@ -51,11 +51,19 @@ cdef int differs(PyObject* referent, void* address) noexcept:
     return PyList_GET_ITEM(<object>comparison.expected, comparison.position - 1) != referent
 
 
+cdef object last_of(dict value):
+    try:
+        return next(reversed(value.values()), missing)
+    except RuntimeError:  # another thread has just changed it
+        return missing
+
+
 @cython.final
 cdef class Guards:
     cdef list names     # of (dict, key, value)
     cdef list contents  # of (object, what it refers to)
     cdef list lengths   # of (dict, length)
+    cdef list lasts     # of (dict, its last value)
     cdef bint watches_process
     cdef uint64_t directory
     cdef int recursion_limit
@@ -63,7 +71,7 @@ cdef class Guards:
     cdef public bint is_void       # they never hold again
 
     def __cinit__(self):
-        self.names, self.contents, self.lengths = [], [], []
+        self.names, self.contents, self.lengths, self.lasts = [], [], [], []
 
     def watch_name(self, dict namespace not None, key):
         """Returns its value, or MISSING."""
@@ -89,6 +97,11 @@ cdef class Guards:
     def watch_length(self, dict value not None):
         self.lengths.append((value, len(value)))
 
+    def watch_last(self, dict value not None):
+        """Returns its last value."""
+        self.lasts.append((value, last := last_of(value)))
+        return last
+
     def watch_process(self):
         """The working directory and the recursion limit."""
         self.watches_process = True
@@ -107,6 +120,9 @@ cdef class Guards:
                 return False
         for value, length in self.lengths:
             if len(<dict>value) != length:
+                return False
+        for value, last in self.lasts:
+            if last_of(value) is not last:
                 return False
         if self.watches_process:
             return self.directory == os.directory_id() and self.recursion_limit == capi.Py_GetRecursionLimit()
