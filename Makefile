@@ -8,6 +8,9 @@ PY := $(ENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --no-compile
 SOURCES := pyproject.toml setup.py MANIFEST.in $(shell find src/fastq src/_fastq_worker -type f ! -name '*.pyc' ! -name '*.so')
 
+# Without cached bytecode, every worker process would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint stubtest bench soak process-soak sanitize tsan asan dist clean
 .NOTPARALLEL:
 
