@@ -1,4 +1,4 @@
-"""Builds the two extensions. FASTQ_DEBUG=1 shrinks the queues and yields at random around atomic operations."""
+"""Builds the extensions. FASTQ_DEBUG=1 shrinks the queues and yields at random around atomic operations."""
 
 import os
 import shlex
@@ -22,5 +22,5 @@ def extension(name: str, *sources: str) -> Extension:
 
 
 core = extension("fastq._core", "src/fastq/_core.pyx", "src/fastq/_parts/platform/internals.c")
-worker = extension("_fastq_worker._loop", "src/_fastq_worker/_loop.pyx")
-setup(ext_modules=[core, worker], cmdclass={"build_ext": build_ext})
+worker = [extension(f"_fastq_worker.{name}", f"src/_fastq_worker/{name}.pyx") for name in ("_loop", "_memory")]
+setup(ext_modules=[core, *worker], cmdclass={"build_ext": build_ext})

@@ -5,7 +5,6 @@
 from cpython.exc cimport PyErr_SetFromErrno
 from cpython.object cimport PyObject
 
-cimport fastq._parts.ipc.files as files
 cimport fastq._parts.ipc.plain as plain
 cimport fastq._parts.ipc.rings as rings
 cimport fastq._parts.platform.atomics as atomics
@@ -16,7 +15,9 @@ from fastq._parts.platform.atomics cimport word
 
 from _contextvars import copy_context
 from _thread import RLock
-from os import _exit, fstat, ftruncate
+from os import _exit, fstat
+
+from _fastq_worker._memory import MemoryFile
 
 
 def die_with_parent():
@@ -35,18 +36,20 @@ cdef class WorkerCore:
     cdef word snapshot        # of the last call,
     cdef object cell          # and what holds that one's function
     cdef object context
+    cdef list changes         # in what it has mapped of the parent's file, that the parent has not been told
     # Any thread may log, so these are under the lock.
     cdef object lock
-    cdef int file
+    cdef object file
     cdef word file_end
+    cdef word backed          # the file has memory up to here
     cdef word pickles_written
     cdef word known_head
 
-    def __init__(self, int memory_file, word index, int file):
+    def __init__(self, int memory_file, word index, int file, list changes not None):
         cdef void* memory = os.map_shared(memory_file, fstat(memory_file).st_size)
         if memory == NULL:
             PyErr_SetFromErrno(OSError)
-        self.file, self.lock, self.slot = file, RLock(), rings.NO_SLOT
+        self.file, self.lock, self.slot, self.changes = MemoryFile(file), RLock(), rings.NO_SLOT, changes
         rings.attach(&self.shared, memory)
         self.worker.rings, self.worker.index = &self.shared, index
         self.known_head = atomics.load(&self.shared.mailboxes[index].head)
@@ -72,7 +75,19 @@ cdef class WorkerCore:
         raise NotImplementedError
 
     def dump_outcome(self, value, error):
-        """Hook: pickle it. It does not raise."""
+        """Hook: the parts of its pickle. It does not raise."""
+        raise NotImplementedError
+
+    def dump_mappings(self):
+        """Hook: empty the list of changes, and return a message about them, or None."""
+        raise NotImplementedError
+
+    def require_memory(self, size):
+        """Hook: raise MemoryError unless there is that much."""
+        raise NotImplementedError
+
+    def sweep(self, location, is_idle):
+        """Hook: drop what the parent has dropped. Returns whether the file's memory is still in use."""
         raise NotImplementedError
 
     def cancellation(self):
@@ -96,31 +111,54 @@ cdef class WorkerCore:
     def send_log(self, data):
         """False in the child of a fork, for which the file and the mailbox have no room."""
         if not self.is_forked:
-            self.post(rings.LOG_EVENT, data, True)
+            self.post(rings.LOG_EVENT, [data], True)
             self.recycle_file()
         return not self.is_forked
 
-    def send_failure(self, data):
-        self.post(rings.FAILED_EVENT, data, True)
+    def send_failure(self, parts):
+        self.post(rings.FAILED_EVENT, parts, True)
 
     def serve(self, word environment):
         """Run calls until the queue stops, or the process is to be replaced."""
         cdef word index
         self.environment, self.context = environment, copy_context()
+        self.tell_mappings()
         self.post(rings.READY_EVENT, None, True)
         while True:
+            if rings.sweep_of(&self.worker):
+                self.do_sweep()
             index = rings.claim(&self.worker)
             if index < 0:
                 with nogil:
                     index = rings.wait_and_claim(&self.worker)
-            if index < 0:
+            if index < 0 and atomics.load(&self.shared.header.is_stopping):
                 return
-            self.slot = index
-            self.run(&self.shared.slots[index])
-            self.slot = rings.NO_SLOT
-            self.recycle_file()
-            if self.wears_out and self.is_worn_out():
-                return
+            if index >= 0:
+                self.slot = index
+                self.run(&self.shared.slots[index])
+                self.slot = rings.NO_SLOT
+                self.tell_mappings()  # the result may have been a view of an argument
+                self.recycle_file()
+                if self.wears_out and self.is_worn_out():
+                    return
+
+    cdef int do_sweep(self) except -1:
+        rings.set_status(&self.worker, rings.BUSY)
+        self.snapshot, self.cell = 0, None
+        keeps_file = self.sweep(rings.sweep_of(&self.worker), not rings.has_calls(&self.worker))
+        self.tell_mappings()
+        if not keeps_file:
+            with self.lock:
+                self.empty_file()
+                self.file.discard(0, self.backed + 1)
+                self.backed = 0
+        rings.end_sweep(&self.worker)
+        return 0
+
+    cdef inline int tell_mappings(self) except -1:
+        if self.changes and (message := self.dump_mappings()) is not None:
+            self.post(rings.MAPPED_EVENT, [message], False)
+        return 0
 
     cdef int run(self, rings.Slot* slot) except -1:
         cdef plain.Writer writer
@@ -136,6 +174,7 @@ cdef class WorkerCore:
         if error is not None or not plain.write(&writer, value):
             data = self.dump_outcome(value, error)
         value = error = None
+        self.tell_mappings()  # before the result, with which the parent drops the arguments
         flush(b"stdout")
         flush(b"stderr")
         if not rings.end(&self.worker, self.slot):
@@ -145,6 +184,8 @@ cdef class WorkerCore:
             rings.set_status(&self.worker, rings.SEARCHING)
         cdef bint is_urgent = is_last or slot.flags & rings.IS_HIGH
         try:
+            if data is not None:
+                self.require_memory(self.file_end + sum([len(part) for part in data]) - self.backed)
             return self.post(rings.VALUE_EVENT if data is None else rings.OUTCOME_EVENT, data, is_urgent)
         except (OSError, MemoryError) as failure:
             return self.post(rings.OUTCOME_EVENT, self.dump_outcome(None, failure), True)
@@ -190,7 +231,8 @@ cdef class WorkerCore:
         with self.lock:
             offset = self.file_end
             if data is not None:
-                self.file_end += files.write(self.file, offset, data)
+                self.file_end = self.file.write(offset, data, self.backed)
+                self.backed = max(self.backed, self.file_end)
                 self.pickles_written += 1
             while not rings.can_post(&self.worker, &self.known_head):
                 self.wait_for_parent(tuning.SPIN)
@@ -198,17 +240,16 @@ cdef class WorkerCore:
         return 0
 
     cdef inline int recycle_file(self) except -1:
-        """Once the file has grown, wait until the parent has read it all. That bounds the results that wait there."""
+        """This also bounds the results that wait in the file."""
+        return self.empty_file() if self.file_end >= tuning.MAX_UNREAD_BYTES else 0
+
+    cdef int empty_file(self) except -1:
+        """Wait until the parent has read it all."""
         cdef word* pickles_read = &self.shared.mailboxes[self.worker.index].pickles_read
-        cdef word since
-        if self.file_end < tuning.MAX_UNREAD_BYTES:
-            return 0
+        cdef word since = os.now()
         with self.lock:
-            since = os.now()
             while atomics.load(pickles_read) < self.pickles_written:
                 self.wait_for_parent((os.now() - since) // 8)
-            if self.file_end > 2 * tuning.MAX_UNREAD_BYTES:
-                ftruncate(self.file, tuning.MAX_UNREAD_BYTES)
             self.file_end = 0
         return 0
 

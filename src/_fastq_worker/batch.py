@@ -79,7 +79,7 @@ class SealedBatch:
         try:
             fn = replica.load(group.fn).cell_contents
         except BaseException as error:
-            return [Pickled(replica.dump_outcome(None, error))] * len(group.items), [], 0
+            return [seal(replica, None, error)] * len(group.items), [], 0
 
         def call(item: Any) -> Any:
             try:
@@ -87,10 +87,14 @@ class SealedBatch:
             except BaseException as error:
                 outcome = Failed(error)
             if type(outcome) is Failed:
-                return Pickled(replica.dump_outcome(None, outcome.error))
-            return outcome if type(outcome) in ATOMS else Pickled(replica.dump_outcome(outcome, None))
+                return seal(replica, None, outcome.error)
+            return outcome if type(outcome) in ATOMS else seal(replica, outcome, None)
 
         return perform(group, call, size_of_sealed)
+
+
+def seal(replica: Replica, value: object, error: BaseException | None) -> Pickled:
+    return Pickled(b"".join(replica.dump_outcome(value, error)))
 
 
 class SealedItem(NamedTuple):

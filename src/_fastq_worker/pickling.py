@@ -2,24 +2,29 @@
 
 import copyreg
 import functools
-import io
 import marshal
 import random
 import sys
 import types
 import typing
 import weakref
-from collections.abc import Callable
+from collections.abc import Buffer, Callable
 from contextvars import ContextVar
+from pickle import PickleBuffer
 from typing import Any
 
 import cloudpickle
 
 from _fastq_worker import errors, skeletons
+from _fastq_worker.shared import Shared
+from _fastq_worker.unpickling import BUFFERS, MIN_LARGE_BYTES, header
+
+type Place = Callable[[memoryview], int | bytes | None]
+type Reduce = Callable[[Any], Any]
 
 CachedFunction = type(functools.cache(int))
 # With bare objects, these can go by token.
-DEFINED = types.FunctionType, type, CachedFunction, types.ModuleType, ContextVar
+DEFINED = types.FunctionType, type, CachedFunction, types.ModuleType, ContextVar, Shared
 
 REDUCERS: dict[type, Callable[[Any], Any]] = {
     types.CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),  # cloudpickle's own drops the file's name
@@ -47,6 +52,15 @@ def module_of_generator(value: object) -> tuple[str, str] | None:
     return None
 
 
+def reduce_array(array: Any) -> Any:
+    """NumPy's own rule has no buffer for a strided view, or for times, and so copies those several times over."""
+    if array.nbytes >= MIN_LARGE_BYTES and array.dtype.kind in "mM":
+        return type(array).view, (array.view("i8"), array.dtype)
+    if array.nbytes >= MIN_LARGE_BYTES and not (array.flags.forc or array.dtype.hasobject):
+        return array.copy().__reduce_ex__(5)
+    return NotImplemented
+
+
 class Reduced:
     """Pickles as a call."""
 
@@ -58,20 +72,38 @@ class Reduced:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """token_of gives the token of a function, class or the like that the other side knows by one, and else None."""
+    """token_of gives the token of a function, class or the like that the other side knows by one, and else None.
+
+    place gives what tells the other side where a buffer is, or None to have it in the pickle. reduce gives a
+    rule for an object, or None to leave that to pickle.
+    """
 
     dispatch_table = copyreg.dispatch_table  # cloudpickle's chain of tables is slow for the types that are in neither
 
-    def __init__(self, token_of: Callable[[Any], int | None]) -> None:
-        self.buffer, self.token_of = io.BytesIO(), token_of
+    def __init__(
+        self, token_of: Callable[[Any], int | None], place: Place | None = None, reduce: Reduce | None = None
+    ) -> None:
+        self.token_of, self.reduce = token_of, reduce
+        self.parts: list[Buffer] = []  # a large bytes object is one as it is, with no copy
+        self.places = places = list[int | bytes]()
         self.ordinary: set[type] = set()  # the types that it has found to need nothing of it
-        super().__init__(self.buffer, protocol=5)
 
-    def dumps(self, value: object) -> bytes:
+        def is_in_band(buffer: PickleBuffer) -> bool:
+            if (found := place and place(buffer.raw())) is not None:
+                places.append(found)
+            return found is None
+
+        super().__init__(types.SimpleNamespace(write=self.parts.append), protocol=5, buffer_callback=is_in_band)
+
+    def dump_parts(self, value: object) -> list[Buffer]:
         """Call once."""
         self.dump(value)
         self.clear_memo()
-        return self.buffer.getvalue()
+        parts: list[Buffer] = [part if type(part) is bytes else PickleBuffer(part).raw() for part in self.parts]
+        return [header(BUFFERS, marshal.dumps(self.places)), *parts] if self.places else parts
+
+    def dumps(self, value: object) -> bytes:
+        return b"".join(self.dump_parts(value))
 
     def reducer_override(self, value: Any) -> Any:
         if (kind := type(value)) in self.ordinary:
@@ -90,8 +122,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind.__name__ in ("Random", "RandomState"):
             place = module_of_generator(value)
             return (skeletons.imported, place) if place else NotImplemented
+        if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
+            return reduce_array(value)
         if reducer := REDUCERS.get(kind) or CLOUDPICKLES_REDUCERS.get(kind):
             return reducer(value)
+        if self.reduce and (rule := self.reduce(value)):
+            return rule
         self.ordinary.add(kind)
         return NotImplemented
 

@@ -14,8 +14,10 @@ from _fastq_worker.generators import reseed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Buffer, Callable
     from typing import Any
+
+    from _fastq_worker.inputs import Inputs
 
     Adopted = dict[str, str] | None
     # Its skeleton; its name, if it is the script's; the definitions that it needs; and the versions of its pieces.
@@ -24,29 +26,47 @@ if TYPE_CHECKING:
     # that is of an error instead; whether loading it can run the program's code; and the definitions that it needs.
     Piece = tuple[list[tuple[int, str, bool, bool]], bytes | int, bool, bool, list[int]]
 
-# Not real attributes: the classes that are registered with an abstract one, the state of an enum's members, and the
-# modules that a function counts on having been imported.
-REGISTRY, MEMBERS, IMPORTS = "<registry>", "<members>", "<imports>"
+# Not real attributes: the classes that are registered with an abstract one, the state of an enum's members, the
+# modules that a function counts on having been imported, and the value of a Shared.
+REGISTRY, MEMBERS, IMPORTS, SHARED = "<registry>", "<members>", "<imports>", "<shared>"
 CACHE = "<cache>"
 
 
 class Replica:
-    def __init__(self, script: dict[str, Any], read: Callable[[int], bytes] = bytes, adopts: Adopted = None) -> None:
-        """`read` gives a piece that is stored apart from its manifest.
+    def __init__(self, script: dict[str, Any], inputs: Inputs | None = None, adopts: Adopted = None) -> None:
+        """`inputs` has the pieces and buffers that are stored apart from their manifests.
 
         With `adopts`, this process has run the script itself, and its own functions and classes are used. So are
         its own values of the globals that are listed, each with the function that has assigned it.
         """
-        self.read, self.script, self.adopts = read, script, adopts
+        self.inputs: Any = inputs
+        self.script, self.adopts = script, adopts
         self.objects: dict[int, Any] = {}
         self.tokens: dict[int, int] = {}  # by id
         self.named: dict[str, Any] = {}  # what it has put in the script under its own name
         self.versions: dict[int, dict[str, int]] = {}  # of each definition's bindings
+        self.large: set[int] = set()  # the versions that it has applied, of the pieces that are stored apart
         self.entries: dict[int, Entry] = {}  # of the manifest that is being loaded
         self.stand_ins: dict[str, Callable[..., Any]] = {"definition": self.definition, "script": self.open_script}
 
-    def loads(self, data: bytes, what: str) -> Any:
-        return unpickling.loads(data, self.stand_ins, what)
+    def loads(self, data: bytes | int, what: str, is_read_only: bool = False, **stand_ins: Callable[..., Any]) -> Any:
+        def open_buffers(places: list[int | bytes]) -> list[memoryview]:
+            views = [self.inputs.map(each) if isinstance(each, int) else memoryview(each) for each in places]
+            return [view.toreadonly() for view in views] if is_read_only else views
+
+        pickle = self.inputs.read(data) if isinstance(data, int) else data
+        return unpickling.loads(pickle, self.stand_ins | stand_ins, what, open_buffers)
+
+    def load_call(self, location: int) -> Any:
+        """An argument that other calls have too is stored apart. Each call still gets its own copy."""
+        loaded = {}
+
+        def argument(location: int) -> Any:
+            if location not in loaded:
+                loaded[location] = self.loads(location, "an argument")
+            return loaded[location]
+
+        return self.loads(location, "the arguments", argument=argument)
 
     def open_script(self, names: dict[str, Any]) -> dict[str, Any]:
         self.script.update(names)
@@ -63,13 +83,23 @@ class Replica:
     def remember(self, token: int, value: object) -> None:
         self.objects[token], self.tokens[id(value)] = value, token
 
-    def forget(self, live: list[int], next_token: int) -> None:
-        for token in self.objects.keys() - set(live):
-            if token < next_token:
-                self.tokens.pop(id(self.objects.pop(token)), None)
-                self.versions.pop(token, None)
+    def forget(self, live: list[int], next_token: int) -> bool:
+        """Drop the definitions and large pieces that the parent has. Returns whether there were any."""
+        kept = set(live)
+        tokens = [token for token in self.objects.keys() - kept if token < next_token]
+        for token in tokens:
+            self.tokens.pop(id(self.objects.pop(token)), None)
+            self.versions.pop(token, None)
+        versions = {version for version in self.large - kept if version < next_token}
+        self.large -= versions
+        for token, known in self.versions.items() if versions else ():
+            for name in [name for name, version in known.items() if version in versions]:
+                if self.objects[token] is self.script:
+                    self.script.pop(name, None)
+                    del known[name]
+        return bool(tokens or versions)
 
-    def load(self, manifest: bytes, is_initializer: bool = False) -> Any:
+    def load(self, manifest: Buffer, is_initializer: bool = False) -> Any:
         """Returns its first root."""
         roots, self.entries, pieces = marshal.loads(manifest)
         try:
@@ -124,10 +154,13 @@ class Replica:
         if not stale:
             return
         what = ", ".join(sorted({repr(name) for _, name, *_ in bindings if name.isidentifier()} - {"'cell_contents'"}))
-        values = self.loads(self.read(data) if isinstance(data, int) else data, what or "the function")
+        is_shared = bindings[0][1] == SHARED
+        values = self.loads(data, what := what or ("a shared value" if is_shared else "the function"), is_shared)
+        if isinstance(data, int):
+            self.large.add(version)
         if is_error:
             if not all(self.can_do_without(token, name, is_initializer) for token, name in stale):
-                raise noted(values, f"pickling {what or 'the function'}")
+                raise noted(values, f"pickling {what}")
             return
         for (token, name, is_bound, is_setting), value in zip(bindings, values, strict=True):
             known = self.versions.setdefault(token, {})
@@ -154,25 +187,34 @@ class Replica:
             return is_initializer or name in owner
         return isinstance(owner, type) and name in vars(owner)
 
-    def dump_outcome(self, value: object, error: BaseException | None) -> bytes:
-        from _fastq_worker.pickling import Pickler
-
-        def token_of(each: object) -> int | None:
-            return self.tokens.get(id(each))
-
+    def dump_outcome(self, value: object, error: BaseException | None) -> list[Buffer]:
         if error is None:
             try:
-                return Pickler(token_of).dumps(value)
+                return self.dump(value)
             except BaseException as failure:
                 error = noted(failure, "pickling the result")
-        header = unpickling.error_header(describe(error))
+        header = unpickling.header(unpickling.ERROR, describe(error).encode(errors="backslashreplace"))
         try:
-            return header + Pickler(token_of).dumps(error)
+            return [header, *self.dump(error)]
         except BaseException as failure:
             from pickle import PicklingError
 
             stand_in = PicklingError(f"cannot pickle the task's exception, {describe(error)}: {describe(failure)}")
-            return header + Pickler(token_of).dumps(stand_in.with_traceback(error.__traceback__))
+            return [header, *self.dump(stand_in.with_traceback(error.__traceback__))]
+
+    def dump(self, value: object) -> list[Buffer]:
+        """In a worker process, large buffers follow the pickle, which has their sizes."""
+        from _fastq_worker.pickling import Pickler
+
+        buffers = []
+
+        def place(buffer: memoryview) -> int | None:
+            if self.inputs is None or len(buffer) < unpickling.MIN_LARGE_BYTES:
+                return None
+            buffers.append(buffer)
+            return len(buffer)
+
+        return [*Pickler(lambda each: self.tokens.get(id(each)), place).dump_parts(value), *buffers]
 
     def dump_record(self, record: dict[str, Any]) -> bytes:
         from _fastq_worker.pickling import Pickler
@@ -195,6 +237,8 @@ def bind(owner: Any, name: str, value: Any) -> None:
     if name == REGISTRY:
         for subclass in value:
             owner.register(subclass)
+    elif name == SHARED:
+        owner.__init__(value)
     elif name == MEMBERS:
         states, by_value = value
         for member, state in states.items():

@@ -4,6 +4,7 @@ import typing as _typing
 from asyncio import CancelledError
 from importlib import import_module as _import_module
 
+from _fastq_worker.shared import Shared, share
 from fastq._api.executor import Executor
 from fastq._api.iterators import as_completed, interval
 from fastq._api.map import map, try_map
@@ -43,13 +44,16 @@ from fastq._values import HIGH, LOW, PENDING, Err, Ok, Pending, Priority
 
 if _typing.TYPE_CHECKING:
     from fastq import native
+    from fastq._api.process_executor import ProcessExecutor
     from fastq._backends.process.died import WorkerDied
 else:
 
     def __getattr__(name: str) -> object:
-        """These two are slow to import, and few programs use them."""
+        """These are slow to import, and few programs use them."""
         if name == "native":
             return _import_module("fastq.native")
+        if name == "ProcessExecutor":
+            return globals().setdefault(name, _import_module("fastq._api.process_executor").ProcessExecutor)
         if name == "WorkerDied":
             return globals().setdefault(name, _import_module("fastq._backends.process.died").WorkerDied)
         raise AttributeError(f"module 'fastq' has no attribute {name!r}")
@@ -75,6 +79,7 @@ __all__ = [
     "Pending",
     "Pollable",
     "Priority",
+    "ProcessExecutor",
     "ProcessQueue",
     "ProcessStats",
     "Queue",
@@ -83,6 +88,7 @@ __all__ = [
     "Runnable",
     "Runtime",
     "Semaphore",
+    "Shared",
     "Task",
     "TaskCancelled",
     "TaskGroup",
@@ -101,6 +107,7 @@ __all__ = [
     "native",
     "prepare",
     "select",
+    "share",
     "shield",
     "sleep",
     "spawn",

@@ -20,15 +20,6 @@ def block_signals(numbers: Iterable[int]) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
 
 
-def discard(file: int, offset: int, length: int) -> None:
-    """Give back the memory of a part of a file, which then reads as zeros."""
-    import mmap
-
-    if (length := min(length, os.fstat(file).st_size - offset)) > 0:
-        with mmap.mmap(file, length, offset=offset) as part:
-            part.madvise(mmap.MADV_REMOVE)
-
-
 def usable_cpus(root: str | os.PathLike[str] = "/") -> int:
     """How many workers to start: the count that the user has set, else real_cpus."""
     is_set = "cpu_count" in sys._xoptions or os.environ.get("PYTHON_CPU_COUNT", "").isdecimal()

@@ -49,15 +49,14 @@ class _PoolWorkers(WorkerGroup):
         return error
 
 
-class _Pool(BaseRuntime):
-    """The private runtime of one Executor."""
+class PrivateRuntime(BaseRuntime):
+    """That of one executor."""
 
-    broken = False
-    _reports_failures = False  # an Executor's futures are commonly read after its with block
+    _reports_failures = False  # an executor's futures are commonly read after its with block
 
-    def __init__(self, spec: Queue, prefix: str) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._is_private, self.spec, self.prefix = True, spec, prefix
+        self._is_private = True
 
     def _handle(self) -> NoReturn:
         raise AssertionError("a private runtime is never the current one")
@@ -66,6 +65,14 @@ class _Pool(BaseRuntime):
         if exit.is_over:
             raise RuntimeError("cannot schedule new futures after interpreter shutdown")
         super()._start()
+
+
+class _Pool(PrivateRuntime):
+    broken = False
+
+    def __init__(self, spec: Queue, prefix: str) -> None:
+        super().__init__()
+        self.spec, self.prefix = spec, prefix
 
     def _build(self) -> Layout:
         spec = self.spec
@@ -78,49 +85,26 @@ class _Pool(BaseRuntime):
         return Layout({spec.name: queue}, queue, queue, groups)
 
 
-class Executor(_core.ExecutorCore, concurrent.futures.ThreadPoolExecutor):
-    """A ThreadPoolExecutor with much less overhead. With `capacity`, submit waits while that many have not started."""
+def check_options(max_workers: int, initializer: object) -> None:
+    """With the standard errors."""
+    if max_workers <= 0:
+        raise ValueError("max_workers must be greater than 0")
+    check_count("max_workers", max_workers, 1)
+    if initializer is not None and not callable(initializer):
+        raise TypeError("initializer must be a callable")
 
-    _kept_running: object = None  # the Runtime of a view, which would stop if it were dropped
 
-    def __init__(
-        self,
-        max_workers: int | None = None,
-        thread_name_prefix: str = "",
-        initializer: Callable[..., object] | None = None,
-        initargs: tuple[Any, ...] = (),
-        *,
-        capacity: int | None = None,
-    ) -> None:
-        if max_workers is None:
-            max_workers = min(32, (os.process_cpu_count() or 1) + 4)
-        if max_workers <= 0:
-            raise ValueError("max_workers must be greater than 0")
-        check_count("max_workers", max_workers, 1)
-        if initializer is not None and not callable(initializer):
-            raise TypeError("initializer must be a callable")
-        start = partial(initializer, *initargs) if initializer else None
-        spec = Queue("executor", max_workers, capacity=capacity, initializer=start)
-        self._runtime: BaseRuntime = _Pool(spec, f"{thread_name_prefix}_" if thread_name_prefix else "fastq-executor-")
-        self._max_workers, self._thread_name_prefix, self._shutdown = max_workers, thread_name_prefix, False
-        self._bind(self._runtime, None, None, Future, has_initializer=start is not None)
-        self._retire = weakref.finalize(self, self._runtime._retire)
+class BaseExecutor(_core.ExecutorCore):
+    """What Executor and ProcessExecutor have in common."""
+
+    def _own(self, runtime: PrivateRuntime, has_initializer: bool) -> None:
+        self._runtime: BaseRuntime = runtime
+        self._shutdown = False
+        self._bind(runtime, None, None, Future, has_initializer=has_initializer)
+        self._retire = weakref.finalize(self, runtime._retire)
         self._retire.atexit = False
 
-    @classmethod
-    def _over(cls, runtime: BaseRuntime, priority: Priority | None, queue: str | None) -> Self:
-        if priority is None and queue is None:
-            priority = LOW
-        self = cls.__new__(cls)
-        self._max_workers = runtime._find_queue(priority, queue).concurrency
-        self._runtime, self._thread_name_prefix, self._shutdown = runtime, "", False
-        self._kept_running = runtime._handle()
-        self._bind(runtime, priority, queue, Future, has_initializer=False)
-        return self
-
     def _refuse(self) -> None:
-        if isinstance(self._runtime, _Pool) and self._runtime.broken:
-            raise next(group for group in self._runtime._groups if group.errors).failure()
         if self._shutdown or not self._runtime._owns_this_thread():
             raise RuntimeError("cannot schedule new futures after shutdown")
 
@@ -152,3 +136,43 @@ class Executor(_core.ExecutorCore, concurrent.futures.ThreadPoolExecutor):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.shutdown(cancel_futures=isinstance(error, KeyboardInterrupt))
+
+
+class Executor(BaseExecutor, concurrent.futures.ThreadPoolExecutor):
+    """A ThreadPoolExecutor with much less overhead. With `capacity`, submit waits while that many have not started."""
+
+    _kept_running: object = None  # the Runtime of a view, which would stop if it were dropped
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        thread_name_prefix: str = "",
+        initializer: Callable[..., object] | None = None,
+        initargs: tuple[Any, ...] = (),
+        *,
+        capacity: int | None = None,
+    ) -> None:
+        if max_workers is None:
+            max_workers = min(32, (os.process_cpu_count() or 1) + 4)
+        check_options(max_workers, initializer)
+        start = partial(initializer, *initargs) if initializer else None
+        spec = Queue("executor", max_workers, capacity=capacity, initializer=start)
+        self._max_workers, self._thread_name_prefix = max_workers, thread_name_prefix
+        pool = _Pool(spec, f"{thread_name_prefix}_" if thread_name_prefix else "fastq-executor-")
+        self._own(pool, has_initializer=start is not None)
+
+    @classmethod
+    def _over(cls, runtime: BaseRuntime, priority: Priority | None, queue: str | None) -> Self:
+        if priority is None and queue is None:
+            priority = LOW
+        self = cls.__new__(cls)
+        self._max_workers = runtime._find_queue(priority, queue).concurrency
+        self._runtime, self._thread_name_prefix, self._shutdown = runtime, "", False
+        self._kept_running = runtime._handle()
+        self._bind(runtime, priority, queue, Future, has_initializer=False)
+        return self
+
+    def _refuse(self) -> None:
+        if isinstance(self._runtime, _Pool) and self._runtime.broken:
+            raise next(group for group in self._runtime._groups if group.errors).failure()
+        super()._refuse()

@@ -106,6 +106,8 @@ cdef enum:
     MAX_PLAIN_BYTES = 1040          # room for most paths, ids and small records; makes a slot 17 cache lines
     MAX_PLAIN_CONTAINERS = 64       # lists and dicts in one value, which are compared in pairs
     MAX_UNREAD_BYTES = 2_000_000    # of pickled results, after which a worker waits for the parent
+    MIN_UNLOCKED_COPY = 250_000     # bytes; a smaller copy takes less time than giving up the GIL may
+    MIN_HUGE_COPY = 4_000_000       # bytes of private memory from which huge pages pay; as in NumPy
     MAX_SENT_BYTES = 32_000_000     # of pickled calls that wait in shared memory, beyond two a worker
     MAX_QUICK_GUARDS = 2000         # comparisons that a spawner makes itself: a few µs
     EAGER_CALLS = 16                # a worker; with more in flight, a call is not urgent, and waits for a batch
@@ -154,9 +156,11 @@ cpdef enum:
     MAX_WORKERS = 16384               # what a slot's state has room for
     MAX_INLINE_PIECE = 4096           # bytes; a larger piece is stored by itself, so that snapshots share it
     MAX_SETTING_VALUES = 1000         # in a module's setting; each call compares them, and more would be a table
+    MAX_REPEATED_NODES = 64           # of a call's arguments, among which it looks for a large one that others have too
     MAX_SNAPSHOTS = 256               # that are kept for further calls,
     MAX_SNAPSHOT_BYTES = 64_000_000   # and the bytes of new pieces after which the passing ones are dropped
     SWEEP_INTERVAL = 1_000_000_000    # for which a snapshot keeps alive what the program has dropped
+    MAX_SWEEP_INTERVAL = 2_000_000_000  # while large data is held, which the program may drop without a word
     START_ATTEMPTS = 5                # workers in a row that a signal kills as they start, before the calls fail
     START_RETRY = 1_000_000_000       # after a worker has failed to start while others serve
     EXIT_GRACE = 2_000_000_000        # for a worker's atexit hooks and threads, before it is killed

@@ -4,18 +4,19 @@ import asyncio
 import logging
 import marshal
 import os
-import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from contextvars import Context
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from _fastq_worker import store
 from _fastq_worker.unpickling import load_outcome
 from fastq import _core
 from fastq._backends.process import environment
+from fastq._backends.process.buffers import copy_buffers
 from fastq._backends.process.extents import ExtentFile
 from fastq._backends.process.pool import Pool
+from fastq._backends.process.sweeper import Sweeper
 from fastq._backends.process.workers import WorkerProcess
 from fastq._backends.thread import BackendThread, keep_serving, stop_all
 from fastq._core import Deadline, Extent, ProgramSnapshot
@@ -27,17 +28,16 @@ from fastq._runtime.introspect import ProcessStats
 if TYPE_CHECKING:
     from fastq._backends.process.snapshots import Snapshots
 
-SWEEP_INTERVAL = _core.SWEEP_INTERVAL / 1e9
 
 
 class ProcessBackend(_core.ProcessCore):
-    def __init__(self, runtime: _core.RuntimeCore, spec: ProcessQueue) -> None:
+    def __init__(self, runtime: _core.RuntimeCore, spec: ProcessQueue, inherited: Iterable[int] = ()) -> None:
+        """Workers get the file descriptors in `inherited`."""
         super().__init__(runtime, spec.name, spec.workers, spec.reserve, spec.capacity, spec.block)
-        self._spec = spec
+        self._spec, self._inherited = spec, set(inherited)
         self._thread = BackendThread(f"fastq-{spec.name}-manager", self._set_up, self._serve, self._request_stop)
         self._pool = Pool(self, self._launch)
         self._stopping = False
-        self._sweep_at, self._sweep_interval, self._swept_spawns = 0.0, SWEEP_INTERVAL, 0
 
     def start(self) -> None:
         self._thread.start()
@@ -66,6 +66,7 @@ class ProcessBackend(_core.ProcessCore):
             os.ftruncate(self._rings_file, self.memory_size())
             self._file = ExtentFile()
             files.callback(self._file.close)
+            self._sweeper = Sweeper(self, self._file, self._pool.workers)
             self._threads = max(1, usable_cpus() // self.concurrency)
             self.open(self._rings_file)
             self._files = files.pop_all()
@@ -87,21 +88,9 @@ class ProcessBackend(_core.ProcessCore):
         retry_in = self._pool.grow()  # first, so that workers start while calls are pickled
         has_more = self.serve()
         self._pool.enforce_limits()
-        waits = [each for each in (retry_in, self._sweep(), 0 if has_more else None) if each is not None]
+        sweep_in = self._sweeper.sweep_if_due(self._snapshots)
+        waits = [each for each in (retry_in, sweep_in, 0 if has_more else None) if each is not None]
         self.wait(min(waits, default=None))
-
-    def _sweep(self) -> float | None:
-        """Let go of what calls have finished with. Returns when to look again, which is less and less often if idle."""
-        now = time.monotonic()
-        if self.spawns != self._swept_spawns or self.demand()[0]:
-            self._swept_spawns, self._sweep_interval = self.spawns, SWEEP_INTERVAL
-            self._sweep_at = min(self._sweep_at or now + SWEEP_INTERVAL, now + SWEEP_INTERVAL)
-        if self._sweep_at and now >= self._sweep_at:
-            is_left = self._snapshots.sweep()
-            self._file.give_back()
-            self._sweep_interval *= 2
-            self._sweep_at = now + self._sweep_interval if is_left or self.demand()[0] else 0.0
-        return self._sweep_at - now if self._sweep_at else None
 
     def _dismiss(self) -> None:
         """Calls are left only if the runtime has abandoned them."""
@@ -131,7 +120,7 @@ class ProcessBackend(_core.ProcessCore):
             self.wake()
 
         try:
-            initializer = None if spec.initializer is None else self._snapshots.of(spec.initializer, spawn)
+            initializer = None if spec.initializer is None else self._snapshots.of_initializer(spec.initializer, spawn)
             worker.kept = start = self.environment(spawn), initializer
         except Exception as error:
             worker.failure = error
@@ -139,7 +128,8 @@ class ProcessBackend(_core.ProcessCore):
         else:
             locations = [each.extent.location if each else 0 for each in start]
             numbers = [*locations, _core.EXIT_GRACE, spec.nice, spec.max_tasks or 0, spec.max_memory or 0]
-            worker.start([self._rings_file, self._file.file], numbers, environment.variables(self._threads), on_end)
+            files = [self._rings_file, self._file.file.descriptor]
+            worker.start(files, [*self._inherited], numbers, environment.variables(self._threads), on_end)
         return worker
 
     # The core's hooks
@@ -148,28 +138,34 @@ class ProcessBackend(_core.ProcessCore):
     def _snapshots(self) -> Snapshots:
         from fastq._backends.process.snapshots import Snapshots
 
-        return Snapshots(self, self._file)
+        return Snapshots(self, self._file, self._inherited)
 
     def pack(
-        self, fn: Any, call: tuple[Any, ...], context: Context, is_plain: bool, is_item: bool, spawn: int
+        self, fn: Any, call: tuple[Any, ...], context: Context, is_plain: bool, is_item: bool, spawn: int, given: int
     ) -> tuple[ProgramSnapshot | None, Extent | None, int]:
-        return self._snapshots.pack(fn, call, context, is_plain, is_item, spawn)
+        return self._snapshots.pack(fn, call, context, is_plain, is_item, spawn, given)
 
     def environment(self, spawn: int) -> ProgramSnapshot:
         old, now = self.snapshots.get(None), self.spawns
         if old is not None and old.serves(spawn, now):
             return old
-        guards, definitions = _core.Guards(), vars(self).get("_snapshots") and self._snapshots.definitions
-        live = (list(definitions.by_token), definitions.next_token()) if definitions else ([], 0)
+        guards, live = _core.Guards(), self._snapshots.live() if "_snapshots" in vars(self) else ([], 0)
         extent = self._file.add(marshal.dumps((environment.describe(self._threads, guards), *live)))
         settings = environment.library_settings()
         self.snapshots[None] = new = ProgramSnapshot(extent, settings, tuple(settings), [guards], True, now)
         return new
 
     def on_outcome(self, worker: int, offset: int) -> tuple[Any, BaseException | None, int]:
-        file = self._pool.workers[worker].file
-        size = store.size_at(file, offset)
-        return *load_outcome(store.read(file, offset, size), self._snapshots.definitions.object_of), size
+        message = self._pool.workers[worker].read(offset)
+        value, error = load_outcome(message, self._snapshots.definitions.object_of, partial(copy_buffers, message))
+        return value, error, len(message)
+
+    def on_mappings(self, worker: int, offset: int) -> None:
+        process = self._pool.workers[worker]
+        for location, change in marshal.loads(process.read(offset)).items():
+            extent = self._file.at(location)
+            if count := process.mapped.pop(location, (extent, 0))[1] + change:
+                process.mapped[location] = extent, count
 
     def on_log(self, worker: int, offset: int, context: Context) -> None:
         fields, error, _ = self.on_outcome(worker, offset)

@@ -1,53 +1,106 @@
-"""The file in which the parent keeps pickles for its workers to read."""
+"""The file in which the parent keeps pickles and buffers for its workers to read."""
 
-import mmap
 import os
+import weakref
 from collections import defaultdict, deque
+from collections.abc import Buffer
+from dataclasses import dataclass
 from itertools import count
 
-from _fastq_worker import store
-from fastq import _core, _platform
+from _fastq_worker._memory import HEADER, MemoryFile
+from _fastq_worker.inputs import PAGE, offset_of
+from _fastq_worker.platform import require_memory
+from _fastq_worker.unpickling import MIN_LARGE_BYTES
+from fastq import _core
+from fastq._core import Extent
+
+
+@dataclass(slots=True)
+class Block:
+    """A power of two of pages, of which those that have never been written cost nothing."""
+
+    offset: int
+    size: int
+    backed: int = 0  # bytes that have memory
+    is_idle: bool = False  # since the last give_back
 
 
 class ExtentFile:
-    """Each extent has a power of two of pages, of which those that it does not write cost nothing. For the manager."""
+    """For the manager, though any thread may drop an extent."""
 
     def __init__(self) -> None:
-        self.file = _core.memory_file()
-        self._pages = 0
+        self.file = MemoryFile(_core.memory_file())
+        self.added = 0  # bytes, in all
+        self.large = 0  # blocks that have memory for large data, whether in use or free
+        self._end = 0
         self._serials = count(1)
-        self._dropped: deque[tuple[int, int]] = deque()  # from any thread
-        self._free: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # offsets and bytes held, by pages
+        self._extents: dict[int, weakref.ref[Extent]] = {}  # by location
+        self._dropped: deque[tuple[int, Block]] = deque()
+        self._free: defaultdict[int, list[Block]] = defaultdict(list)  # by size
 
-    def add(self, data: bytes) -> _core.Extent:
-        self.collect()
-        pages = pages_for(len(data))
-        if self._free[pages]:
-            offset, _ = self._free[pages].pop()
-        else:
-            offset, self._pages = self._pages * store.PAGE, self._pages + pages
-        extent = _core.Extent(next(self._serials) << 32 | offset // store.PAGE, len(data), self._dropped.append)
-        _core.write_sized(self.file, offset, data)
+    def add(self, *parts: Buffer) -> Extent:
+        size = sum(map(len, parts))  # type: ignore[arg-type]
+        block = self._allocate(HEADER + size)
+        extent = Extent(location := next(self._serials) << 32 | block.offset // PAGE, size)
+        dropped = self._dropped
+        self._extents[location] = weakref.ref(extent, lambda _: dropped.append((location, block)))
+        if size > block.backed:
+            self._make_room(size - block.backed)
+        backed = block.backed
+        self._set_backed(block, max(backed, HEADER + size))
+        self.file.write(block.offset, [*parts], block.offset + backed)
+        self.added += size
         return extent
 
-    def collect(self) -> None:
-        while self._dropped:
-            location, size = self._dropped.popleft()
-            self._free[pages_for(size)].append((store.offset_of(location), size))
+    def at(self, location: int) -> Extent | None:
+        return self._extents[location]()
 
-    def give_back(self) -> None:
-        """The memory of the extents that are free. Until then they keep it, since fresh memory is far slower."""
-        self.collect()
-        for pages, extents in self._free.items():
-            if pages * store.PAGE >= mmap.ALLOCATIONGRANULARITY:
-                for offset, held in extents:
-                    if held:
-                        _platform.discard(self.file, offset, pages * store.PAGE)
-            extents[:] = [(offset, 0) for offset, _ in extents]
+    def read(self, extent: Extent) -> memoryview:
+        return self.file.read(offset_of(extent.location))
+
+    def _allocate(self, size: int) -> Block:
+        self._collect()
+        size = max(PAGE, 1 << (size - 1).bit_length())
+        if not self._free[size]:
+            self._free[size].append(Block(self._end, size))
+            self._end += size
+        block = self._free[size].pop()
+        block.is_idle = False
+        return block
+
+    def _make_room(self, size: int) -> None:
+        try:
+            require_memory(size)
+        except MemoryError:
+            self.give_back()
+            self.give_back()
+            require_memory(size)
+
+    def _collect(self) -> None:
+        while self._dropped:
+            location, block = self._dropped.popleft()
+            del self._extents[location]
+            self._free[block.size].append(block)
+
+    def _set_backed(self, block: Block, backed: int) -> None:
+        self.large += (backed >= MIN_LARGE_BYTES) - (block.backed >= MIN_LARGE_BYTES)
+        block.backed = backed
+
+    def give_back(self) -> bool:
+        """The memory of the blocks that have been free since the last time, for fresh memory is far slower.
+
+        Returns whether other free blocks still have theirs.
+        """
+        self._collect()
+        blocks = [block for free in self._free.values() for block in free if block.backed]
+        for block in blocks:
+            if block.is_idle:
+                self.file.discard(block.offset, block.size)
+                self._set_backed(block, 0)
+            block.is_idle = True
+        return any(block.backed for block in blocks)
 
     def close(self) -> None:
-        os.close(self.file)
-
-
-def pages_for(size: int) -> int:
-    return 1 << ((size + store.HEADER - 1) // store.PAGE).bit_length()
+        """Tasks and tracebacks may keep it mapped, so it is emptied too."""
+        self.file.discard(0, self._end)
+        os.close(self.file.descriptor)

@@ -1,4 +1,4 @@
-"""The snapshots that a process queue keeps for further calls, and pickling a call's arguments."""
+"""The snapshots that a process queue keeps for further calls."""
 
 import weakref
 from collections.abc import Callable, Hashable
@@ -11,7 +11,10 @@ from typing import Any
 from _fastq_worker.errors import noted
 from _fastq_worker.pickling import CachedFunction
 from fastq import _core
+from fastq._backends.process.arguments import Arguments
+from fastq._backends.process.buffers import Buffers
 from fastq._backends.process.extents import ExtentFile
+from fastq._backends.process.inheritance import Inheritance
 from fastq._backends.program.definitions import Definition, Definitions, key_of
 from fastq._backends.program.manifest import Manifest
 from fastq._backends.program.modules import is_named
@@ -19,35 +22,59 @@ from fastq._backends.program.pieces import Piece
 from fastq._core import Extent, ProgramSnapshot
 
 
+class StoredPiece:
+    """Workers keep its values, with what calls did to them, for as long as the program has those."""
+
+    def __init__(self, piece: Piece) -> None:
+        self._piece, self._version = weakref.ref(piece), piece.version
+        pairs = zip(piece.bindings, piece.values, strict=True)
+        self._bindings = [(weakref.ref(binding.owner), binding.name, id(value)) for binding, value in pairs]
+
+    def is_live(self) -> bool:
+        return self._piece() is not None or any(self._is_bound(get(), *rest) for get, *rest in self._bindings)
+
+    def _is_bound(self, owner: Definition | None, name: Any, address: Any) -> bool:
+        if owner is None or owner.records[name].version != self._version:
+            return False
+        namespace = owner.get()
+        return not isinstance(namespace, dict) or id(namespace.get(name)) == address
+
+
 class Snapshots:
     """For the manager. A snapshot keeps its function alive, so those of passing functions are dropped now and then."""
 
-    def __init__(self, queue: _core.ProcessCore, file: ExtentFile) -> None:
-        self.definitions = Definitions(follows_modules=True)
+    def __init__(self, queue: _core.ProcessCore, file: ExtentFile, inherited: set[int]) -> None:
+        buffers, self._inheritance = Buffers(file), Inheritance(inherited)
+        self.definitions = Definitions(follows_modules=True, store=buffers.store, reduce=self._inheritance.reduce)
+        self._arguments = Arguments(self.definitions, file, buffers)
         self._queue, self._cache, self._file = queue, queue.snapshots, file
+        self._stored: dict[int, StoredPiece] = {}  # by version
         self._seen: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._new_count = self._new_bytes = 0  # since the last sweep
         self._swept_at = 0  # as a count of spawns
 
     def pack(
-        self, fn: Any, call: tuple[Any, ...], context: Context, is_plain: bool, is_item: bool, spawn: int
+        self, fn: Any, call: tuple[Any, ...], context: Context, is_plain: bool, is_item: bool, spawn: int, given: int
     ) -> tuple[ProgramSnapshot | None, Extent | None, int]:
-        is_kept, before = is_item or is_function(fn) or self._was_seen(fn), self._new_bytes
-        snapshot, pickled = self._pack(fn, is_kept, None if is_plain and is_kept else (*call, ()), spawn)
+        is_kept, before = is_item or is_function(fn) or self._was_seen(fn), self._file.added
+        snapshot, pickled = self._pack(fn, is_kept, None if is_plain and is_kept else (*call, ()), spawn, given)
         if context and (setters := self._setters(snapshot, context, spawn)):
-            snapshot, pickled = self._pack(fn, is_kept, (*call, setters), spawn)
-        size = self._new_bytes - before + (pickled.size if pickled else 0)
+            snapshot, pickled = self._pack(fn, is_kept, (*call, setters), spawn, given)
         if self._new_count > _core.MAX_SNAPSHOTS or self._new_bytes > _core.MAX_SNAPSHOT_BYTES:
             self.sweep()
-        return snapshot, pickled, size
+        return snapshot, pickled, self._file.added - before
 
     def _pack(
-        self, fn: Any, is_kept: bool, call: tuple[Any, ...] | None, spawn: int
+        self, fn: Any, is_kept: bool, call: tuple[Any, ...] | None, spawn: int, given: int
     ) -> tuple[ProgramSnapshot | None, Extent | None]:
         roots, pickled = [self.definitions.box(fn)] if is_kept else [], None
         if call is not None:
-            data, needs = self._dump_call(None if is_kept else fn, call)
-            roots, pickled = roots + needs, self._file.add(data)
+            try:
+                pickled, needs = self._arguments.dump((None if is_kept else fn, *call), given, self._queue.spawns)
+            except Exception as error:
+                noted(error, "pickling the arguments" if is_kept else "pickling the function and the arguments")
+                raise
+            roots += needs
         key = key_of(fn) if is_kept and len(roots) == 1 else tuple(roots)
         return self._snapshot(key, roots, spawn) if roots else None, pickled
 
@@ -61,15 +88,12 @@ class Snapshots:
                 setters.append(partial(variable.set, context[variable]))
         return setters
 
-    def of(self, fn: object, spawn: int) -> ProgramSnapshot:
-        return self._snapshot(key_of(fn), [self.definitions.box(fn)], spawn)
-
-    def _dump_call(self, fn: object, call: tuple[Any, ...]) -> tuple[bytes, list[Definition]]:
+    def of_initializer(self, fn: object, spawn: int) -> ProgramSnapshot:
+        self._inheritance.is_starting = True
         try:
-            return self.definitions.dumps((fn, *call))
-        except Exception as error:
-            noted(error, "pickling the arguments" if fn is None else "pickling the function and the arguments")
-            raise
+            return self._snapshot(key_of(fn), [self.definitions.box(fn)], spawn)
+        finally:
+            self._inheritance.is_starting = False
 
     def _was_seen(self, fn: object) -> bool:
         """An object that is called once goes as an argument would. From the second call on, workers keep it."""
@@ -98,8 +122,14 @@ class Snapshots:
         if piece.extent is None:
             piece.extent, piece.data = self._file.add(piece.data), b""
             self._new_bytes += piece.size
+            self._stored[piece.version] = StoredPiece(piece)
         location: int = piece.extent.location
         return location
+
+    def live(self) -> tuple[list[int], int]:
+        """What workers are to keep: these tokens and versions of stored pieces, and any from the number on."""
+        self._stored = {version: each for version, each in self._stored.items() if each.is_live()}
+        return [*self.definitions.by_token, *self._stored], self.definitions.next_token()
 
     def sweep(self) -> bool:
         """Drop the unused snapshots that may hold what the program has dropped. Returns whether any is left."""

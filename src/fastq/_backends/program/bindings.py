@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from _fastq_worker import skeletons
 from _fastq_worker.generators import is_generator
 from _fastq_worker.pickling import CachedFunction, Reduced
-from _fastq_worker.replica import IMPORTS, MEMBERS, REGISTRY
+from _fastq_worker.replica import IMPORTS, MEMBERS, REGISTRY, SHARED
+from _fastq_worker.shared import Shared
 from fastq._backends.program.definitions import Definition, Definitions
 from fastq._backends.program.modules import contents_of, is_library, module_of, values_of
 from fastq._backends.program.names import names_in
@@ -35,7 +36,7 @@ class Binding(NamedTuple):
     def is_constant(self) -> bool:
         """Whether only rebinding it counts as a change. Such values are costly to watch, and nobody changes them."""
         is_special = self.name[:2] == "__" == self.name[-2:] and isinstance(self.holder, type)
-        return is_special or self.name in ("__annotations__", IMPORTS, MEMBERS, REGISTRY)
+        return is_special or self.name in ("__annotations__", IMPORTS, MEMBERS, REGISTRY, SHARED)
 
     def read(self, guards: Guards) -> Any:
         """Its value or MISSING, which the guards then watch."""
@@ -68,7 +69,9 @@ def bindings_of(definition: Definition, value: Any, definitions: Definitions, gu
         yield from changed_settings(definition, value, definitions, guards)
     if definition.is_imported:
         return
-    if isinstance(value, CellType):
+    if isinstance(value, Shared):
+        value, names = value._cell, [SHARED]
+    elif isinstance(value, CellType):
         names = ["cell_contents"]
     elif isinstance(value, type):
         names = class_names(value, guards)

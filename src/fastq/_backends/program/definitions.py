@@ -4,7 +4,7 @@ import enum
 import marshal
 import sys
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Buffer, Callable, Hashable
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from functools import partial
@@ -13,9 +13,13 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from _fastq_worker import skeletons
-from _fastq_worker.pickling import CachedFunction, Pickler, Reduced
+from _fastq_worker.pickling import CachedFunction, Pickler, Place, Reduce, Reduced
+from _fastq_worker.shared import Shared
 from fastq._backends.program.modules import home_of, is_importable, is_library, is_named, is_own, module_of
 from fastq._backends.program.settings import Reach
+from fastq._core import Extent
+
+type See = Callable[[Any], int | None] | None  # a pickler's persistent_id
 
 
 class Definition:
@@ -36,8 +40,12 @@ class Definition:
 class Definitions:
     """A function's or class's lasts as long as that does. Any other lasts as long as one that needs it."""
 
-    def __init__(self, follows_modules: bool) -> None:
-        self.follows_modules = follows_modules
+    def __init__(
+        self, follows_modules: bool, store: Callable[[memoryview], Extent] | None = None, reduce: Reduce | None = None
+    ) -> None:
+        """`store` puts a large buffer in shared memory."""
+        self.follows_modules, self.store, self._reduce = follows_modules, store, reduce
+        self.shared: weakref.WeakKeyDictionary[Shared[Any], object] = weakref.WeakKeyDictionary()  # with their pieces
         self.by_token: weakref.WeakValueDictionary[int, Definition] = weakref.WeakValueDictionary()
         self._by_id: weakref.WeakValueDictionary[Hashable, Definition] = weakref.WeakValueDictionary()
         self._lasting: dict[Hashable, Definition] = {}
@@ -53,7 +61,11 @@ class Definitions:
             raise LookupError("it refers to a function or class that this program has since dropped")
         return value
 
-    def dumps(self, value: object, inspect: Callable[[Any], None] | None = None) -> tuple[bytes, list[Definition]]:
+    def dumps(self, value: object, see: See = None, place: Place | None = None) -> tuple[bytes, list[Definition]]:
+        parts, needs = self.dump_parts(value, see, place)
+        return b"".join(parts), needs
+
+    def dump_parts(self, value: object, see: See, place: Place | None) -> tuple[list[Buffer], list[Definition]]:
         """Its pickle, and the definitions that this needs. The caller must keep the value alive while it uses those."""
         needs: dict[Definition, None] = {}
 
@@ -62,13 +74,13 @@ class Definitions:
                 needs[definition] = None
             return definition.token if definition else None
 
-        pickler = Pickler(token_of)
-        if inspect:
-            pickler.persistent_id = inspect
-        return pickler.dumps(value), list(needs)
+        pickler = Pickler(token_of, place, self._reduce)
+        if see:
+            pickler.persistent_id = see
+        return pickler.dump_parts(value), list(needs)
 
     def of(self, value: Any) -> Definition | None:
-        """For a function, class, module, context variable or bare object. None if importing it is enough."""
+        """For a function, class, module, context variable, Shared or bare object. None if importing it is enough."""
         known = self._by_id.get(id(value))
         if known is not None and known.get() is value and (known.code is None or known.code is value.__code__):
             return known
@@ -144,6 +156,8 @@ class Definitions:
             return self._class_skeleton(value)
         if isinstance(value, ModuleType):
             return Reduced(skeletons.empty_module, value.__name__)
+        if isinstance(value, Shared):
+            return Reduced(Shared, None)
         if isinstance(value, CachedFunction):
             return Reduced(skeletons.cached, value.__wrapped__, value.cache_parameters())
         cells = [self.of_cell(cell) for cell in value.__closure__ or ()]

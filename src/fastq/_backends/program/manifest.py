@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from types import FunctionType
 from typing import Any
 
+from _fastq_worker.replica import SHARED
 from fastq._backends.program.bindings import Binding, bindings_of
 from fastq._backends.program.definitions import Definition, Definitions
 from fastq._backends.program.names import names_in
@@ -71,6 +72,8 @@ class Manifest:
     def _add(self, piece: Piece) -> list[Definition]:
         """Returns what it needs."""
         self._pieces.update((binding[:2], piece) for binding in piece.bindings)
+        if piece.bindings[0].name == SHARED:
+            self._definitions.shared[self._objects[piece.bindings[0].owner]] = piece
         return [*piece.needs, *piece.owners()]
 
     def _piece_for(self, binding: Binding) -> Piece:

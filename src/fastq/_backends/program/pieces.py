@@ -8,9 +8,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from _fastq_worker.pickling import CLOUDPICKLES_REDUCERS, DEFINED, REDUCERS, Reduced, module_of_generator
+from _fastq_worker.replica import SHARED
+from _fastq_worker.unpickling import MIN_LARGE_BYTES
 from fastq._backends.program.bindings import Binding
 from fastq._backends.program.definitions import Definition, Definitions, key_of
-from fastq._core import MISSING, Guards, Inspector, Mutability
+from fastq._core import MISSING, Extent, Guards, Inspector, Mutability
 
 # Objects of these have no state that a program changes, or are pickled by name.
 IMMUTABLE_MODULES = frozenset({
@@ -69,17 +71,26 @@ class Piece:
         self.bindings, self.checked, self.guards = bindings, checked, Guards()
         self.values = [binding.read(self.guards) for binding in bindings]
         is_constant = all(binding.is_constant for binding in bindings)
+        is_shared = bindings[0].name == SHARED
+        self.buffers: list[Extent] = []
+
+        def place(buffer: memoryview) -> int | bytes | None:
+            if definitions.store and len(buffer) >= MIN_LARGE_BYTES:
+                self.buffers.append(definitions.store(buffer))
+                return self.buffers[-1].location
+            return bytes(buffer) if is_shared else None  # so that it arrives read-only
+
         inspector = Inspector(mutability_of)
         sent = tuple(None if value is MISSING else value for value in self.values)
         try:
-            self.data, self.needs = definitions.dumps(sent, inspector.see)
+            self.data, self.needs = definitions.dumps(sent, None if is_shared else inspector.see, place)
             self.is_error = False
         except Exception as error:  # which fails only the calls that turn out to need it
             self.data, self.needs = definitions.dumps(BaseException.with_traceback(error, None))
-            self.is_error = True
+            self.is_error, is_constant = True, is_constant and not is_shared
         self.kept = [definition.get() for definition in self.needs]
         inspector.finish()
-        self.runs_code = inspector.has_objects
+        self.runs_code = inspector.has_objects or is_shared
         self.is_guarded = is_constant or (inspector.is_guarded and not self.is_error)
         self.content_guards = Guards() if is_constant else inspector.guards
         self.mutables = {} if is_constant or self.is_error else inspector.mutables
@@ -88,7 +99,7 @@ class Piece:
         # An equal value that is another object counts as a change too: a worker's copy may no longer be equal.
         identities = [key_of(value) for value, each in zip(self.values, bindings, strict=True) if each.name[0] != "<"]
         self.fingerprint = hash(self.data), *identities
-        self.size = len(self.data)
+        self.size = len(self.data) + sum(each.size for each in self.buffers)
 
     def owners(self) -> list[Definition]:
         return [binding.owner for binding in self.bindings]

@@ -142,7 +142,8 @@ cdef object submit_method(ExecutorCore self, PyObject** args, Py_ssize_t count, 
         capi.disown(future.args[1])
         set_work(future, tls, args[0])
     cdef PyObject* queue = route(self.runtime, tls, self.priority, self.queue)
-    cdef bint is_first = self.runtime._is_private and not (<ThreadQueue>queue).has_threads()
+    cdef bint is_first = self.runtime._is_private and (<RuntimeQueue>queue).run_queue != NULL
+    is_first = is_first and not (<ThreadQueue>queue).has_threads()
     launch(future, <RuntimeQueue>queue, tls, INJECT, &self.closed)
     if is_first and not self.has_initializer:
         wait_until_started(future)

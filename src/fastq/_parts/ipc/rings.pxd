@@ -19,6 +19,9 @@
 # worker for one call. A worker stores BUSY before it claims, and the parent reads the heads before the statuses, so a
 # worker that it counts on has not yet made a claim that it has counted too. When a worker dies, it counts again.
 # In the other direction, a worker stores an event and then reads `listening`, and the parent does the reverse.
+#
+# The parent asks a worker to *sweep* by storing a location in its mailbox, which only the worker sets back to 0. That
+# wakes the worker as a call does, and it stores BUSY before it sweeps.
 from libc.stdint cimport uint8_t, uint32_t
 
 cimport fastq._parts.platform.atomics as atomics
@@ -70,6 +73,7 @@ cdef enum:
     LOG_EVENT
     READY_EVENT      # the worker has started
     FAILED_EVENT     # it could not
+    MAPPED_EVENT     # it has mapped or unmapped buffers in the parent's file
 
 cdef enum:
     NO_SLOT = (1 << 16) - 1
@@ -95,6 +99,7 @@ cdef struct Ring:
 cdef struct Mailbox:
     word tail
     word urgent_tail  # the tail after the last urgent event
+    word sweep        # where the parent has listed what is still in use, or 0
     os.Padding padding
     word head
     word pickles_read  # from the worker's file, in all
@@ -302,8 +307,18 @@ cdef inline void vacate(Rings* rings, word worker) noexcept nogil:
     cdef Mailbox* mailbox = &rings.mailboxes[worker]
     atomics.store(&mailbox.urgent_tail, 0)
     atomics.store(&mailbox.pickles_read, 0)
+    atomics.store(&mailbox.sweep, 0)
     atomics.swap32(&rings.statuses[worker], ABSENT)
     wake_workers(rings)
+
+
+cdef inline bint ask_to_sweep(Rings* rings, word worker, word location) noexcept nogil:
+    """False if it has yet to do the last one."""
+    cdef word none = 0
+    if not atomics.cas(&rings.mailboxes[worker].sweep, &none, location):
+        return False
+    unpark(rings, worker, worker + 1, 1)
+    return True
 
 
 cdef inline void stop(Rings* rings) noexcept nogil:
@@ -318,8 +333,20 @@ cdef inline bint has_calls(Worker* worker) noexcept nogil:
     return waiting(worker.rings, HIGH) > 0 or serves_low and waiting(worker.rings, LOW) > 0
 
 
+cdef inline word sweep_of(Worker* worker) noexcept nogil:
+    return atomics.load(&worker.rings.mailboxes[worker.index].sweep)
+
+
+cdef inline void end_sweep(Worker* worker) noexcept nogil:
+    atomics.store(&worker.rings.mailboxes[worker.index].sweep, 0)
+
+
+cdef inline bint has_orders(Worker* worker) noexcept nogil:
+    return atomics.load(&worker.rings.header.is_stopping) or sweep_of(worker)
+
+
 cdef inline bint has_news(void* worker) noexcept nogil:
-    return has_calls(<Worker*>worker) or atomics.load(&(<Worker*>worker).rings.header.is_stopping)
+    return has_calls(<Worker*>worker) or has_orders(<Worker*>worker)
 
 
 cdef inline void set_status(Worker* worker, uint32_t status) noexcept nogil:
@@ -339,10 +366,10 @@ cdef inline word claim(Worker* worker) noexcept nogil:
 
 
 cdef inline word wait_and_claim(Worker* worker) noexcept nogil:
-    """The same, with -1 only when the worker is to exit."""
+    """The same, with -1 only when the worker is to exit or to sweep."""
     cdef uint32_t* status = &worker.rings.statuses[worker.index]
     cdef word index = -1
-    while index < 0 and not atomics.load(&worker.rings.header.is_stopping):
+    while index < 0 and not has_orders(worker):
         set_status(worker, SEARCHING)
         if not (worker.rings.header.may_spin and spin.pays(&worker.spins)
                 and spin.instead_of_parking(&worker.spins, has_news, worker)):

@@ -4,6 +4,7 @@
 #error "fastq runs on Linux; to port it, rewrite os.h"
 #endif
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <linux/memfd.h>
 #include <pthread.h>
@@ -15,7 +16,6 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -44,24 +44,37 @@ static inline void fq_wait_on(uint32_t *word, uint32_t expected, int64_t deadlin
 /* A file in memory with no name, so that nothing is left of it however its users end. -1 on error. */
 static inline int fq_memory_file(void) { return syscall(SYS_memfd_create, "fastq", MFD_CLOEXEC); }
 
-/* Python's mmap would keep a descriptor for as long as the mapping. NULL on error. */
+/* NULL on error. */
 static inline void *fq_map_shared(int file, size_t size) {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     return memory == MAP_FAILED ? NULL : memory;
 }
 #define fq_unmap(memory, size) ((void)munmap(memory, size))
 
-/* Writes the size, in 8 bytes, and then the data. Returns how much of the file that took, or -1. */
-static inline int64_t fq_write_sized(int file, int64_t offset, const char *data, int64_t size) {
-    struct iovec parts[] = {{&size, sizeof size}, {(void *)data, size}};
-    int64_t done = 0, total = sizeof size + size;
-    while (done < total) { /* one call moves 2 GB at most */
-        ssize_t more = done < 8 ? pwritev(file, parts, 2, offset)
-                                : pwrite(file, data + done - 8, total - done, offset + done);
+/* -1 on error. */
+static inline int fq_write_at(int file, int64_t offset, const char *data, int64_t size) {
+    for (int64_t done = 0; done < size;) { /* one call moves 2 GB at most */
+        ssize_t more = pwrite(file, data + done, size - done, offset + done);
         if (more < 0 && errno != EINTR) return -1;
-        if (more > 0) done = done < 8 ? more : done + more;
+        if (more > 0) done += more;
     }
-    return total;
+    return 0;
+}
+
+/* Gives back the memory of a part of a file, which then reads as zeros. Private copies of its pages stay. */
+static inline void fq_discard(int file, int64_t offset, int64_t size) {
+    (void)fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+}
+
+/* For private memory that is about to be filled: huge pages take far fewer faults. */
+static inline void fq_advise_huge_pages(char *memory, size_t size) {
+    size_t skipped = -(uintptr_t)memory % sysconf(_SC_PAGESIZE);
+    (void)madvise(memory + skipped, size - skipped, MADV_HUGEPAGE);
+}
+
+/* Maps pages that a file has already. A read fault maps sixteen at once, and a write fault only one. */
+static inline void fq_prefault(const volatile char *memory, size_t size) {
+    for (size_t at = 0; at < size; at += 1 << 16) (void)memory[at];
 }
 
 static inline void fq_die_with_parent(void) { prctl(PR_SET_PDEATHSIG, (unsigned long)SIGKILL); }

@@ -163,7 +163,7 @@ cdef class Chunk:
         return False
 
     cdef int publish(self, word size) except -1:
-        self.job.items_read += size - self.size
+        atomics.store_relaxed(&self.job.items_read, self.job.items_read + size - self.size)
         atomics.store(&self.size, size)
         return self.offer()
 

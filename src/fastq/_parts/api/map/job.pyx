@@ -23,6 +23,8 @@ cdef class MapJob:
     cdef word time_limit       # of each item, or 0
     cdef word first_spawn      # for a process queue: its count of spawns when the map began,
     cdef object snapshot       # and the function as it was then
+    cdef word stamp            # its manager's: a count of spawns,
+    cdef word items_stamped    # and how many items had been read before that
     cdef word max_bytes
     cdef word items_read       # the consumer's
     cdef word bytes_taken      # the consumer's: of the results that it has taken since it last released any

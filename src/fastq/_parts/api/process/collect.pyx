@@ -37,6 +37,9 @@ cdef class ProcessCollector(ProcessFeeder):
     def on_log(self, worker, offset, context):
         raise NotImplementedError
 
+    def on_mappings(self, worker, offset):
+        raise NotImplementedError
+
     def on_ready(self, worker):
         raise NotImplementedError
 
@@ -95,6 +98,8 @@ cdef class ProcessCollector(ProcessFeeder):
                 value, error, size = self.on_outcome(worker, event >> 19)
             elif kind == rings.LOG_EVENT:
                 self.on_log(worker, event >> 19, self.context_of(worker, index))
+            elif kind == rings.MAPPED_EVENT:
+                self.on_mappings(worker, event >> 19)
             elif kind == rings.READY_EVENT:
                 self.on_ready(worker)
             elif kind == rings.FAILED_EVENT:
@@ -115,7 +120,8 @@ cdef class ProcessCollector(ProcessFeeder):
             self.release_capacity()
         if ends:
             self.end_call(&call, value, error, size)
-        if kind in (rings.OUTCOME_EVENT, rings.LOG_EVENT):  # only now, so that a map has held back its items first
+        # Only now, so that a map has held back its items first.
+        if kind in (rings.OUTCOME_EVENT, rings.LOG_EVENT, rings.MAPPED_EVENT):
             atomics.add(&self.shared.mailboxes[worker].pickles_read, 1)
 
     cdef inline int note_times(self, word worker, word index) except -1:

@@ -94,10 +94,11 @@ cdef class ProcessFeeder(ProcessCalls):
         for priority in range(2):
             PyMem_RawFree(self.backlogs[priority].tasks)
 
-    def pack(self, fn, call, context, is_plain, is_item, spawn):
+    def pack(self, fn, call, context, is_plain, is_item, spawn, given):
         """Hook, called on the manager: (snapshot or None, the pickled call's Extent or None, bytes that are new).
 
-        call is (args, keywords, decimal's settings), which the slot holds already if is_plain.
+        call is (args, keywords, decimal's settings), which the slot holds already if is_plain. The arguments were
+        given at the latest when the count of spawns was `given`.
         """
         raise NotImplementedError
 
@@ -317,7 +318,10 @@ cdef class ProcessFeeder(ProcessCalls):
         try:
             fn, arguments, is_plain = self.write_call(index)
             context = as_context((<BaseTask>call.task).context)
-            snapshot, pickled, new_bytes = self.pack(fn, arguments, context, is_plain, call.item >= 0, call.spawn)
+            given = call.spawn if call.item < 0 else self.when_read(feed_of(<BaseTask>call.task).chunk, call.item)
+            snapshot, pickled, new_bytes = self.pack(
+                fn, arguments, context, is_plain, call.item >= 0, call.spawn, given
+            )
             feeding.environment = self.environment(call.spawn)
             if pickled is not None:
                 self.write_payload(index, (pickled.location, None, None))
@@ -329,6 +333,17 @@ cdef class ProcessFeeder(ProcessCalls):
             self.end_slot(index, None, without_own_frames(error), 0)
         else:
             self.publish(index, snapshot, feeding, new_bytes)
+
+    cdef word when_read(self, Chunk chunk, word item) noexcept:
+        """A count of spawns that came after the map had read the item. It serves all that have been read by then."""
+        cdef MapJob job = chunk.job
+        if chunk.offset + item >= job.items_stamped:
+            job.items_stamped = atomics.load(&job.items_read)
+            spin.lock_object(&self.lock)
+            atomics.bump(&self.spawns)
+            job.stamp = self.spawns
+            spin.unlock_object(&self.lock)
+        return job.stamp
 
     cdef inline void publish(self, word index, ProgramSnapshot snapshot, Feeding feeding, word new_bytes) noexcept:
         cdef SentCall* call = &self.calls[index]

@@ -109,6 +109,10 @@ cdef class ProcessCore(ProcessCollector):
             if call.task != NULL:
                 self.end_call(&call, None, error_for(), 0)
 
+    def ask_to_sweep(self, word worker, Extent live not None):
+        """False if it has yet to do the last one. It reads the extent at any time until it takes the next."""
+        return rings.ask_to_sweep(&self.shared, worker, live.location)
+
     def dismiss_workers(self):
         rings.stop(&self.shared)
 

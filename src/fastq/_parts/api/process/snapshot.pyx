@@ -3,7 +3,6 @@ cimport cython
 from cpython.exc cimport PyErr_SetFromErrno
 from cpython.object cimport PyObject
 
-cimport fastq._parts.ipc.files as files
 cimport fastq._parts.platform.capi as capi
 cimport fastq._parts.platform.os as os
 cimport fastq._parts.tuning as tuning
@@ -18,24 +17,17 @@ def memory_file():
     return file
 
 
-def write_sized(int file, word offset, bytes data not None):
-    files.write(file, offset, data)
-
-
 @cython.final
-@cython.no_gc
 cdef class Extent:
-    """Bytes in the file. Any thread may drop the last reference, so the space is only reported as free."""
+    """A message in the file. Its space is free once it has been dropped."""
 
     cdef readonly word location  # never used twice, and greater than those of earlier extents
     cdef readonly word size
-    cdef object report
+    cdef public object kept      # what holds the other extents that it refers to
+    cdef object __weakref__
 
-    def __cinit__(self, word location, word size, report):
-        self.location, self.size, self.report = location, size, report
-
-    def __dealloc__(self):
-        self.report((self.location, self.size))
+    def __cinit__(self, word location, word size):
+        self.location, self.size = location, size
 
 
 @cython.final
