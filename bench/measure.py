@@ -4,7 +4,8 @@ import math
 import os
 import reprlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -36,6 +37,21 @@ def resident(*, peak: bool = False) -> int:
     """This process's resident memory, in bytes."""
     field = "VmHWM:" if peak else "VmRSS:"
     return 1024 * int(Path("/proc/self/status").read_text().partition(field)[2].split()[0])
+
+
+def machine_memory() -> int:
+    """The private and shared memory of all processes, in bytes, which counts a shared page once."""
+    text = Path("/proc/meminfo").read_text()
+    return 1024 * sum(int(text.partition(field)[2].split()[0]) for field in ("AnonPages:", "Shmem:"))
+
+
+def peak_machine_memory(run: Callable[[], object]) -> int:
+    with ThreadPoolExecutor(1) as pool:
+        running, peak = pool.submit(run), 0
+        while not wait([running], 0.001).done:
+            peak = max(peak, machine_memory())
+    running.result()
+    return peak
 
 
 def p95(samples: list[float]) -> float:

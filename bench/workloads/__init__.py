@@ -1,6 +1,6 @@
 """Every workload, by group and by name."""
 
-from bench.workloads import core, offload, parallel, primitives, processes, queues, sparse, wide
+from bench.workloads import core, data, offload, parallel, primitives, processes, queues, sparse, wide
 
 GROUPS = {
     "core": core.WORKLOADS,
@@ -8,6 +8,7 @@ GROUPS = {
     "primitives": primitives.WORKLOADS,
     "parallel": parallel.WORKLOADS,
     "processes": processes.WORKLOADS,
+    "data": data.WORKLOADS,
     "wide": wide.WORKLOADS,
     "sparse": sparse.WORKLOADS,
     "queues": queues.WORKLOADS,

@@ -35,7 +35,9 @@ def test_after_quick_calls_waiting_ones_are_still_cancelled_and_overtaken(pool, 
     door.occupy(far)
     low = [far(mark, log, "l") for _ in range(3000)]
     high = far(mark, log, "H", priority=fastq.HIGH)
-    assert (stats().queued, stats().running) == (3001, 1) and "queued" in repr(low[0])
+    assert far(abs, threading.Lock(), priority=fastq.HIGH).exception()  # so the one before it has been sent
+    eventually(lambda: (stats().queued, stats().running) == (3001, 1))
+    assert "queued" in repr(low[0])
     assert all(task.cancel() for task in low[2:])
     door.open()
     assert [each.ok for each in fastq.try_join(high, *low)] == [True] * 3 + [False] * 2998
