@@ -14,6 +14,7 @@ from bench import work
 from bench.contenders.pools import (
     FASTQ_PROCESS,
     PROCESS_POOLS,
+    SERIAL,
     Map,
     Submit,
     all_started,
@@ -22,9 +23,9 @@ from bench.contenders.pools import (
     process_pool,
     submit_of,
 )
-from bench.measure import check, machine_memory, peak_machine_memory, timed
+from bench.measure import check, check_successors, machine_memory, peak_machine_memory, timed
 from bench.model import CPUS, Comparison, Contender, Figures, Workload, ready
-from bench.workloads.common import apply, spawning
+from bench.workloads.common import apply, mapping, spawning
 
 memory_at_first = cache(machine_memory)  # before the warm-up, whose memory a contender may keep
 
@@ -34,13 +35,15 @@ def tasks() -> Any:
 
 
 @contextmanager
-def parallel(backend: str) -> Iterator[Any]:
+def parallel(backend: str, is_reused: bool = True) -> Iterator[Any]:
+    """One that is reused also keeps the batch size that loky's backend has found."""
     joblib = import_module("joblib")
     if backend == "fastq":
         import_module("fastq.joblib")
-    with joblib.Parallel(CPUS, backend=backend) as run:
-        run(joblib.delayed(work.pause)(0.3) for _ in range(2 * CPUS))  # so that its workers have started
-        yield lambda fn, rows: run(joblib.delayed(fn)(*row) for row in rows)
+    make = partial(joblib.Parallel, CPUS, backend=backend)
+    with make() as kept:
+        kept(joblib.delayed(work.pause)(0.3) for _ in range(2 * CPUS))  # so that its workers have started
+        yield lambda fn, rows: (kept if is_reused else make())(joblib.delayed(fn)(*row) for row in rows)
 
 
 def joblib_submit(run: Any) -> Submit:
@@ -107,12 +110,21 @@ def mpire_lookups(make: Callable[[], Any], chunk: int | None) -> Iterator[Any]:
         yield partial(pool.map, tasks().look_up, chunk_size=chunk)
 
 
+def in_maps(run: Any, n: int) -> Figures:
+    items = range(min(n, 10_000))
+    with timed(n) as figures:
+        results = [list(run(items)) for _ in range(n // len(items))]
+    for each in results:
+        check_successors(each, len(items))
+    return figures
+
+
 def lookups(name: str, title: str, make: Callable[[], Any], is_shared: bool, target: float) -> Workload:
     contenders = [Contender("fastq", partial(fastq_lookups, make, is_shared))] + [
         Contender(f"mpire/{chunk or 'default'}", partial(mpire_lookups, make, chunk), "mpire")
         for chunk in (None, 1000, 5000)
     ]
-    return Workload(name, title, apply, 10_000, contenders, [Comparison(target)])
+    return Workload(name, title, in_maps, 100_000, contenders, [Comparison(target)])
 
 
 def in_parallel(run: Any) -> Any:
@@ -172,8 +184,19 @@ WORKLOADS = [
     lookups("lookup-dict", "map of 10,000 lookups in a shared dict of 500,000 entries", large_dict, True, 1),
     Workload(
         "joblib", "Parallel over 10,000 items of 50 µs", apply, 10_000,
-        [each.adapt(in_parallel) for each in (Contender("fastq", partial(parallel, "fastq")), JOBLIB)],
-        [Comparison(1.25)],
+        [
+            *(each.adapt(in_parallel) for each in (
+                Contender("fastq", partial(parallel, "fastq", False)),
+                Contender("loky/new", partial(parallel, "loky", False), "joblib"),
+                Contender("loky/reused", partial(parallel, "loky"), "joblib"),
+            )),
+            *mapping(work.python_50us, SERIAL),
+        ],
+        [
+            Comparison(1.25, against="loky/new", note="against a new Parallel on loky"),
+            Comparison(1.25, against="loky", note="against the best on loky"),
+            Comparison(against="serial", note="against a serial loop"),
+        ],
     ),
     Workload(
         "process-executor", "ProcessExecutor: submit 6,000 trivial calls, and read their results", apply, 6_000,

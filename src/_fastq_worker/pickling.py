@@ -53,7 +53,12 @@ def module_of_generator(value: object) -> tuple[str, str] | None:
 
 
 def reduce_array(array: Any) -> Any:
-    """NumPy's own rule has no buffer for a strided view, or for times, and so copies those several times over."""
+    """NumPy's own rule has no buffer for a strided view, or for times, and so copies those several times over.
+
+    For plain numbers it is slow, since it pickles the dtype as an object.
+    """
+    if array.size and array.flags.c_contiguous and array.dtype.isbuiltin == 1 and array.dtype.kind in "biufc":
+        return type(array), (array.shape, array.dtype.char, PickleBuffer(array))
     if array.nbytes >= MIN_LARGE_BYTES and array.dtype.kind in "mM":
         return type(array).view, (array.view("i8"), array.dtype)
     if array.nbytes >= MIN_LARGE_BYTES and not (array.flags.forc or array.dtype.hasobject):

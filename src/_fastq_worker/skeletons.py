@@ -45,6 +45,7 @@ def empty_module(name: str) -> types.ModuleType:
 
 
 def function(code: bytes, namespace: dict[str, Any], closure: Any, names: dict[str, Any]) -> Any:
+    namespace.setdefault("__builtins__", vars(module("builtins")))  # an import from C looks for it there
     made = types.FunctionType(marshal.loads(code), namespace, closure=closure)
     for attribute, value in names.items():
         setattr(made, attribute, value)

@@ -40,3 +40,20 @@ def test_parsing_the_standard_library_reports_just_the_items_that_hang_or_crash(
     assert failures == ["abc.py: TaskTimeout", "json/decoder.py: WorkerDied", "re/_parser.py: TaskTimeout"], done.stderr
     files, functions = map(int, re.findall(r"\d+", summary))
     assert files > 500 and functions > 10_000 and "100%" in done.stderr
+
+
+def test_the_image_pipeline_runs_in_flat_memory(tmp_path):
+    script = f"""if True:
+        import pathlib, resource, runpy, sys
+        example, folder = runpy.run_path({str(EXAMPLES / "images.py")!r}), pathlib.Path(sys.argv[1])
+        for count in 30, 150:
+            (source := folder / f"in{{count}}").mkdir(), (target := folder / f"out{{count}}").mkdir()
+            example["make_photographs"](source, count)
+            print(example["make_thumbnails"](source, target), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    """
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, timeout=90)
+    assert not done.stderr
+    few, peak_kb, many, later_peak_kb = map(int, done.stdout.split())
+    thumbnails = [path.read_bytes() for path in (tmp_path / "out150").iterdir()]
+    assert (few, many, len(thumbnails), len(set(thumbnails))) == (30, 150, 150, 1)
+    assert later_peak_kb - peak_kb < 40_000  # the further files and thumbnails come to over 150 MB

@@ -1,7 +1,7 @@
 """Kills, pauses and interrupts a process queue's workers at random, while calls of every shape go through it.
 
-It checks that no call runs twice, none is lost, only running calls fail, and nothing is left behind. Each call counts
-its runs in a shared file, and some die in the middle of writing their result.
+It checks that no call runs twice, none is lost, only running calls fail, shared memory stays flat, and nothing is left
+behind. Each call counts its runs in a shared file, and some die in the middle of writing their result.
 """
 
 import argparse
@@ -9,13 +9,15 @@ import faulthandler
 import functools
 import mmap
 import os
+import pickle
 import random
 import resource
 import signal
+import sys
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -25,6 +27,7 @@ import fastq
 ROUND = 20_000  # calls
 STALL = 60  # seconds for one round
 WORKERS = 3
+MAX_SHARED = 60e6  # bytes; a round sends 8 MB of buffers, so a leak soon shows
 
 
 @functools.cache
@@ -37,17 +40,28 @@ def value_of(n, shape):
     return n if shape < 9900 else [n] * 5 if shape < 9950 else {n} if shape < 9995 else bytes([n % 256]) * 300_000
 
 
-def die_in_the_next_write():
+def argument_of(n, shape):
+    return pickle.PickleBuffer(bytearray([n % 256]) * 400_000) if shape % 1000 == 3 else None
+
+
+def fatal_to_copy():
+    """Half of it is past the end of its file."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_FSIZE, (250_000, 250_000))
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    with tempfile.TemporaryFile() as file:
+        file.truncate(200_000)
+        mapping = mmap.mmap(file.fileno(), 0)
+        file.truncate(100_000)
+    return pickle.PickleBuffer(mapping)
 
 
-def call(path, n, shape):
+def call(path, n, shape, buffer):
     counters(path)[n] += 1
+    if buffer is not None:  # the last few are kept, and the parent must leave those alone
+        (kept := vars(sys).setdefault("kept", deque(maxlen=3))).append((n, buffer))
+        assert all(each[0] == each[-1] == number % 256 for number, each in kept)
     if shape == 9999 and n % 4 == 0:
         counters(path)[ROUND + n] = 1
-        die_in_the_next_write()
+        return fatal_to_copy()
     if shape == 9998 and n % 16 == 0:
         time.sleep(0.002)
     return value_of(n, shape)
@@ -86,12 +100,13 @@ def one_round(rng, path):
     runs[:] = bytes(2 * ROUND)
     shapes, cancelled = [rng.randrange(10_000) for _ in range(ROUND)], set()
     if rng.random() < 0.4:
-        outcomes = list(fastq.try_map(functools.partial(call, path), range(ROUND), shapes, queue="process"))
+        buffers = map(argument_of, range(ROUND), shapes, strict=True)
+        outcomes = list(fastq.try_map(functools.partial(call, path), range(ROUND), shapes, buffers, queue="process"))
     else:
         tasks = []
         for n, shape in enumerate(shapes):
             priority = fastq.HIGH if shape % 50 == 0 else fastq.LOW
-            tasks.append(fastq.spawn(call, path, n, shape, queue="process", priority=priority))
+            tasks.append(fastq.spawn(call, path, n, shape, argument_of(n, shape), queue="process", priority=priority))
             if shape % 200 == 1:
                 cancelled.add(victim := max(0, n - rng.randrange(1500)))
                 tasks[victim].cancel(force=rng.random() < 0.3)
@@ -116,6 +131,14 @@ def held():
     return {"files": len(os.listdir("/proc/self/fd")), "children": [*chain(*children)]}
 
 
+def shared_bytes():
+    total = 0
+    for path in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            total += path.stat().st_blocks * 512 * ("memfd:fastq" in os.readlink(path))
+    return total
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=float, default=1e6, help="run at least this many, such as 1e7")
@@ -124,6 +147,7 @@ def main():
     args = parser.parse_args()
     print(f"seed {args.seed}", flush=True)
     rng, start, calls, blamed = random.Random(args.seed), time.monotonic(), 0, []
+    shared = []
     with tempfile.NamedTemporaryFile() as file:
         file.truncate(2 * ROUND)
         counters(file.name)
@@ -134,6 +158,8 @@ def main():
                 faulthandler.dump_traceback_later(STALL, exit=True)
                 blamed += one_round(rng, file.name)
                 calls += ROUND
+                shared.append(shared_bytes())
+                assert shared[-1] < MAX_SHARED, shared
                 assert chaos.is_alive()
             chaos.is_over = True
             chaos.join()
@@ -144,7 +170,8 @@ def main():
     print(
         f"{calls:,} calls in {time.monotonic() - start:.0f} s, none run twice or lost; "
         f"{chaos.kills.total():,} kills, {chaos.pauses:,} pauses and {torn:,} deaths in a write "
-        f"failed {len(blamed):,} calls"
+        f"failed {len(blamed):,} calls; shared memory peaked at {max(shared[: len(shared) // 2 + 1]) / 1e6:.0f} MB "
+        f"in the first half and {max(shared[len(shared) // 2 :]) / 1e6:.0f} MB in the second"
     )
 
 

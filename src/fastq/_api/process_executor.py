@@ -10,7 +10,6 @@ from multiprocessing.context import BaseContext
 from typing import Any
 
 from _fastq_worker.child import start_as_child
-from fastq import _core
 from fastq._api.executor import BaseExecutor, PrivateRuntime, check_options
 from fastq._backends.process.backend import ProcessBackend
 from fastq._runtime.config import ProcessQueue
@@ -69,8 +68,10 @@ class ProcessExecutor(BaseExecutor, ProcessPoolExecutor):
         return results
 
     def terminate_workers(self) -> None:
-        """Shut down, cancel what has not started, and stop the running calls as `cancel(force=True)` does."""
+        """Shut down, cancel what has not started, and kill the workers, which ignore SIGTERM."""
         self.shutdown(wait=False, cancel_futures=True)
-        _core.force_all(self._unfinished())
+        for queue in self._runtime._backends():
+            assert isinstance(queue, ProcessBackend)
+            queue.kill_workers()
 
     kill_workers = terminate_workers

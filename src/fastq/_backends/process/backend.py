@@ -56,6 +56,10 @@ class ProcessBackend(_core.ProcessCore):
                 found.append((ProcessStats(worker.name, worker.pid, name, seconds), task))
         return found
 
+    def kill_workers(self) -> None:
+        for worker in self._pool.workers.copy().values():
+            worker.kill()
+
     # The manager's life
 
     def _set_up(self) -> None:

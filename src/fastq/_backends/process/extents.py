@@ -40,12 +40,10 @@ class ExtentFile:
 
     def add(self, *parts: Buffer) -> Extent:
         size = sum(map(len, parts))  # type: ignore[arg-type]
-        block = self._allocate(HEADER + size)
+        block = self._allocate(size)
         extent = Extent(location := next(self._serials) << 32 | block.offset // PAGE, size)
         dropped = self._dropped
         self._extents[location] = weakref.ref(extent, lambda _: dropped.append((location, block)))
-        if size > block.backed:
-            self._make_room(size - block.backed)
         backed = block.backed
         self._set_backed(block, max(backed, HEADER + size))
         self.file.write(block.offset, [*parts], block.offset + backed)
@@ -60,21 +58,19 @@ class ExtentFile:
 
     def _allocate(self, size: int) -> Block:
         self._collect()
-        size = max(PAGE, 1 << (size - 1).bit_length())
-        if not self._free[size]:
-            self._free[size].append(Block(self._end, size))
-            self._end += size
-        block = self._free[size].pop()
-        block.is_idle = False
-        return block
-
-    def _make_room(self, size: int) -> None:
+        free = self._free[rounded := max(PAGE, 1 << (HEADER + size - 1).bit_length())]
         try:
-            require_memory(size)
+            require_memory(size - (free[-1].backed if free else 0))
         except MemoryError:
             self.give_back()
-            self.give_back()
+            self.give_back()  # all that is free
             require_memory(size)
+        if not free:
+            free.append(Block(self._end, rounded))
+            self._end += rounded
+        block = free.pop()
+        block.is_idle = False
+        return block
 
     def _collect(self) -> None:
         while self._dropped:
