@@ -11,11 +11,13 @@ from cpython.exc cimport PyErr_SetFromErrno
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
+cimport fastq._parts.platform.atomics as atomics
 cimport fastq._parts.platform.os as os
 cimport fastq._parts.tuning as tuning
+from fastq._parts.platform.atomics cimport word
 
 from _pickle import PickleBuffer
-from mmap import ACCESS_COPY, ALLOCATIONGRANULARITY, mmap
+from mmap import ACCESS_COPY, ALLOCATIONGRANULARITY, PAGESIZE, mmap
 from os import fstat, ftruncate
 
 cpdef enum:
@@ -63,6 +65,18 @@ def are_equal(first, second):
     with nogil:
         is_equal = is_equal and memcmp(one, other, size) == 0
     return is_equal
+
+
+def copy_pages(mapping):
+    """Of a private mapping, by writing to each what is there already. Other threads may be writing too."""
+    view = bytes_of(mapping)
+    cdef word seen
+    cdef int64_t at, size = len(view), page = PAGESIZE
+    cdef char* start = start_of(view)
+    with nogil:
+        for at in range((size + page - 1) // page):
+            seen = atomics.load_relaxed(<word*>(start + at * page))
+            atomics.cas(<word*>(start + at * page), &seen, seen)
 
 
 def address_of(data):

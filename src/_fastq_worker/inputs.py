@@ -1,9 +1,12 @@
 """A worker's view of the parent's file."""
 
-import mmap
 from _weakref import ref
 
-from _fastq_worker._memory import MemoryFile
+from _fastq_worker._memory import MemoryFile, copy_pages
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 PAGE = 4096  # a location is a serial number << 32 | a page of the file
 
@@ -17,34 +20,30 @@ class Inputs:
 
     def __init__(self, descriptor: int) -> None:
         self.file = MemoryFile(descriptor)
-        self.mappings: dict[int, tuple[int, ref[mmap.mmap]]] = {}  # with their locations, by id
-        self.changes: list[tuple[int, int]] = []  # locations, each with how many more mappings of it there are
+        self.mappings: dict[int, tuple[int, ref[Any]]] = {}  # their locations, by the ids of weak references to them
+        self.changes: list[int | ref[Any]] = []  # the location of each new mapping, and the reference to each dead one
 
     def read(self, location: int) -> memoryview:
         return self.file.read(offset_of(location))
 
     def map(self, location: int) -> memoryview:
         view = self.file.map_private(offset_of(location))
-        key, mappings, changes = id(view.obj), self.mappings, self.changes
-
-        def on_unmap(_: object) -> None:
-            del mappings[key]
-            changes.append((location, -1))
-
-        mappings[key] = location, ref(view.obj, on_unmap)  # type: ignore[arg-type]
-        changes.append((location, 1))
+        reference = ref(view.obj, self.changes.append)  # a Python callback could swallow a forced cancellation
+        self.mappings[id(reference)] = location, reference
+        self.changes.append(location)
         return view
 
     def take_changes(self) -> dict[int, int]:
-        """Those that have not cancelled out. Any thread may add to them meanwhile."""
+        """Locations, each with how many more mappings of it there are. Any thread may add a change meanwhile."""
         net: dict[int, int] = {}
         while self.changes:
-            location, change = self.changes.pop()
-            net[location] = net.get(location, 0) + change
-        return {location: change for location, change in net.items() if change}
+            change = self.changes.pop()
+            location, count = (change, 1) if isinstance(change, int) else (self.mappings.pop(id(change))[0], -1)
+            net[location] = net.get(location, 0) + count
+        return {location: count for location, count in net.items() if count}
 
     def before_fork(self) -> None:
         """The parent will not hear of the child's mappings, so every page is copied now."""
         for _, get in self.mappings.copy().values():
             if (mapping := get()) is not None:
-                mapping[:: mmap.PAGESIZE] = mapping[:: mmap.PAGESIZE]
+                copy_pages(mapping)

@@ -22,20 +22,22 @@ class Worker(_loop.WorkerCore):
         self.wears_out = bool(max_tasks or max_memory)
         self.replica = Replica(vars(sys.modules["__main__"]), self.inputs)
         self.follower = Follower(lambda record: self.send_log(self.replica.dump_record(record)))
+        self.has_garbage = False
         self.cells: dict[int, object] = {}  # of the snapshots that it has loaded
 
     def follow(self, environment: int) -> None:
-        state, live, next_token = marshal.loads(self.inputs.read(environment))
+        state, live = marshal.loads(self.inputs.read(environment))
         self.cells.clear()
         for module in self.follower.follow(state):
             self.replica.forget_module(vars(module))
-        self.replica.forget(live, next_token)
+        self.replica.forget(live)
 
     def sweep(self, location: int, is_idle: bool) -> bool:
-        live, next_token, keeps_file = marshal.loads(self.inputs.read(location))
+        live, keeps_file = marshal.loads(self.inputs.read(location))
         self.cells.clear()
-        has_forgotten = self.replica.forget(live, next_token)
-        if is_idle and (has_forgotten or self.inputs.mappings):
+        self.has_garbage |= self.replica.forget(live) or bool(self.inputs.mappings)
+        if is_idle and self.has_garbage:
+            self.has_garbage = False
             gc.collect()  # an idle process would never get round to it
         return bool(keeps_file)
 

@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 REGISTRY, MEMBERS, IMPORTS, SHARED = "<registry>", "<members>", "<imports>", "<shared>"
 CACHE = "<cache>"
 
+# The parent's tokens; the bindings that it has cleared, each with the last version that had a value and whether it is
+# None or unbound; and its next token.
+type Live = tuple[list[int], list[tuple[int, str, int, bool]], int]
+
 
 class Replica:
     def __init__(self, script: dict[str, Any], inputs: Inputs | None = None, adopts: Adopted = None) -> None:
@@ -45,7 +49,6 @@ class Replica:
         self.tokens: dict[int, int] = {}  # by id
         self.named: dict[str, Any] = {}  # what it has put in the script under its own name
         self.versions: dict[int, dict[str, int]] = {}  # of each definition's bindings
-        self.large: set[int] = set()  # the versions that it has applied, of the pieces that are stored apart
         self.entries: dict[int, Entry] = {}  # of the manifest that is being loaded
         self.stand_ins: dict[str, Callable[..., Any]] = {"definition": self.definition, "script": self.open_script}
 
@@ -83,21 +86,21 @@ class Replica:
     def remember(self, token: int, value: object) -> None:
         self.objects[token], self.tokens[id(value)] = value, token
 
-    def forget(self, live: list[int], next_token: int) -> bool:
-        """Drop the definitions and large pieces that the parent has. Returns whether there were any."""
-        kept = set(live)
-        tokens = [token for token in self.objects.keys() - kept if token < next_token]
+    def forget(self, live: Live) -> bool:
+        """Drop what the parent has dropped. Returns whether there was any."""
+        kept, cleared, next_token = live
+        tokens = [token for token in self.objects.keys() - set(kept) if token < next_token]
         for token in tokens:
             self.tokens.pop(id(self.objects.pop(token)), None)
             self.versions.pop(token, None)
-        versions = {version for version in self.large - kept if version < next_token}
-        self.large -= versions
-        for token, known in self.versions.items() if versions else ():
-            for name in [name for name, version in known.items() if version in versions]:
-                if self.objects[token] is self.script:
-                    self.script.pop(name, None)
-                    del known[name]
-        return bool(tokens or versions)
+        cleared = [each for each in cleared if 0 < self.versions.get(each[0], {}).get(each[1], 0) <= each[2]]
+        for token, name, _, is_none in cleared:
+            del self.versions[token][name]
+            if is_none:
+                bind(self.objects[token], name, None)
+            else:
+                unbind(self.objects[token], name)
+        return bool(tokens or cleared)
 
     def load(self, manifest: Buffer, is_initializer: bool = False) -> Any:
         """Returns its first root."""
@@ -156,8 +159,6 @@ class Replica:
         what = ", ".join(sorted({repr(name) for _, name, *_ in bindings if name.isidentifier()} - {"'cell_contents'"}))
         is_shared = bindings[0][1] == SHARED
         values = self.loads(data, what := what or ("a shared value" if is_shared else "the function"), is_shared)
-        if isinstance(data, int):
-            self.large.add(version)
         if is_error:
             if not all(self.can_do_without(token, name, is_initializer) for token, name in stale):
                 raise noted(values, f"pickling {what}")

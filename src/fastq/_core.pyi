@@ -481,7 +481,7 @@ class Inspector:
 
 @final
 class Extent:
-    kept: object
+    kept: Any
     def __new__(cls, location: int, size: int) -> Self: ...
     @property
     def location(self) -> int: ...

@@ -1,6 +1,7 @@
 """Large data: it arrives as after pickling, is sent once, and its memory is given back."""
 
 import gc
+import itertools
 import os
 import pickle
 import subprocess
@@ -139,6 +140,16 @@ def test_a_change_is_seen_though_earlier_calls_with_the_object_still_wait(pool, 
     fastq.join(*held)
 
 
+def test_an_argument_with_a_large_pickle_and_an_array_is_never_older_than_its_spawn(pool):
+    far, model = pool(), {"weights": np.zeros(N), "words": [str(n) for n in range(N // 3)]}
+    tasks = []
+    for n in range(300):
+        model["weights"][0] = n
+        tasks.append(far(lambda model: model["weights"][0], model))
+        time.sleep(0.0005)
+    assert all(seen >= n for n, seen in enumerate(fastq.join(*tasks)))
+
+
 def test_what_a_worker_keeps_is_not_recycled(pool):
     far = pool(1)
     far(lambda array: setattr(sys, "kept", array[10:]), np.full(N, 7)).join()
@@ -162,6 +173,23 @@ def test_a_workers_forked_child_keeps_its_data(pool, tmp_path):
     (tmp_path / "go").touch()
     eventually((tmp_path / "sum").exists)
     assert (tmp_path / "sum").read_text() == str(N)
+
+
+def test_a_fork_loses_no_write_of_another_thread(pool):
+    def count(array):
+        (adder := threading.Thread(target=lambda: [np.add(array, 1, out=array) for _ in range(100)])).start()
+        while adder.is_alive():
+            os.waitpid(os.fork() or os._exit(0), 0)
+        return set(array)
+
+    assert pool(1)(count, np.zeros(MB, int)).join() == {100}
+
+
+def test_locations_wrap_round(pool):
+    far = pool(1)
+    far(abs, 1).join()
+    fastq.current_runtime()._inner._queues["process"]._file._serials = itertools.count(2**31 - 5)
+    assert [far(lambda array, n=n: array[0] + n, np.full(N, n)).join() for n in range(9)] == list(range(0, 18, 2))
 
 
 class Counted:
@@ -265,6 +293,8 @@ def test_memory_is_given_back_when_the_queue_idles(pool):
     private_before = private_bytes(pid)
     shared, table = fastq.share([np.ones(2 * MB), bytes(30 * MB)]), np.ones(2 * MB)
     far(lambda array, shared=shared, table=table: array + len(shared.value) + table, np.ones(2 * MB) * 2).join()
+    far(lambda array: (cycle := [array]).append(cycle), np.arange(MB)).join()
+    far(lambda array: threading.Timer(1.5, len, [array]).start(), np.arange(MB) + 1).join()
     assert shared_bytes() > shared_before + 60 * MB and private_bytes(pid) > private_before + 25 * MB
     del shared, table
     eventually(lambda: shared_bytes() < shared_before + MB and private_bytes(pid) < private_before + 25 * MB)
@@ -319,17 +349,22 @@ def test_results_need_no_files_and_outlive_the_runtime_and_a_fork():
     """)
 
 
-def test_a_global_that_the_program_drops_is_freed():
+def test_workers_keep_a_large_global_until_the_program_drops_it():
     run("""
         import glob, time
         def held(): return sum(os.stat(each).st_blocks for each in glob.glob("/proc/self/fd/*") if os.path.exists(each))
-        def first(): return TABLE[0]
-        TABLE = np.ones(10_000_000)
-        assert fastq.spawn(first, queue="process").join() == 1 and held() * 512 > 80e6
+        def far(fn): return fastq.spawn(fn, queue="process").join()
+        def set_up(): global READER; READER = lambda: len(REPLACED)
+        def bump(): global KEPT; KEPT = KEPT + 1; return KEPT[0]
+        class Config: table = np.arange(5_000_000)
+        TABLE, KEPT, REPLACED = np.ones(5_000_000), np.zeros(100_000), np.arange(100_000)
+        fastq.Runtime(queues=[fastq.ProcessQueue("process", 1, initializer=set_up)]).run()
+        assert far(lambda: (TABLE[0], Config.table[2], bump())) == (1, 2, 1) and held() * 512 > 80e6
         del TABLE
+        Config.table, REPLACED = None, np.ones(100_000)
         while held() * 512 > 10e6: time.sleep(0.05)
-        TABLE = np.zeros(10_000_000)
-        assert fastq.spawn(first, queue="process").join() == 0
+        TABLE = np.zeros(5_000_000)
+        assert far(lambda: (TABLE[0], Config.table, bump(), READER())) == (0, None, 2, 100_000)
     """)
 
 

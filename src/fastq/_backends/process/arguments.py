@@ -84,8 +84,9 @@ class Arguments:
         inspector = Inspector(mutability_of)
         extent, needs = self._dump(old.value, inspector.see, given, now)
         inspector.finish()
+        checked = min([now, *(each.checked for each in extent.kept)])  # its buffers may have been read earlier
         is_large = extent.size >= MIN_LARGE_BYTES
-        new = Argument(old.value, now, extent, needs, inspector) if is_large else Argument(old.value, now)
+        new = Argument(old.value, checked, extent, needs, inspector) if is_large else Argument(old.value, now)
         self._waiting[id(old.value)] = new
         return new
 

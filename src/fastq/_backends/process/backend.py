@@ -153,8 +153,8 @@ class ProcessBackend(_core.ProcessCore):
         old, now = self.snapshots.get(None), self.spawns
         if old is not None and old.serves(spawn, now):
             return old
-        guards, live = _core.Guards(), self._snapshots.live() if "_snapshots" in vars(self) else ([], 0)
-        extent = self._file.add(marshal.dumps((environment.describe(self._threads, guards), *live)))
+        guards, live = _core.Guards(), self._snapshots.live() if "_snapshots" in vars(self) else ([], [], 0)
+        extent = self._file.add(marshal.dumps((environment.describe(self._threads, guards), live)), is_environment=True)
         settings = environment.library_settings()
         self.snapshots[None] = new = ProgramSnapshot(extent, settings, tuple(settings), [guards], True, now)
         return new

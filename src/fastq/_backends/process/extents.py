@@ -14,6 +14,8 @@ from _fastq_worker.unpickling import MIN_LARGE_BYTES
 from fastq import _core
 from fastq._core import Extent
 
+MAX_SERIAL = (1 << 31) - 1
+
 
 @dataclass(slots=True)
 class Block:
@@ -33,15 +35,17 @@ class ExtentFile:
         self.added = 0  # bytes, in all
         self.large = 0  # blocks that have memory for large data, whether in use or free
         self._end = 0
-        self._serials = count(1)
+        self._serials, self._environments = count(), count()
         self._extents: dict[int, weakref.ref[Extent]] = {}  # by location
         self._dropped: deque[tuple[int, Block]] = deque()
         self._free: defaultdict[int, list[Block]] = defaultdict(list)  # by size
 
-    def add(self, *parts: Buffer) -> Extent:
+    def add(self, *parts: Buffer, is_environment: bool = False) -> Extent:
+        """Workers compare the locations of environments, so those have their own serials, too few to wrap round."""
+        serial = 1 + next(self._environments if is_environment else self._serials) % MAX_SERIAL
         size = sum(map(len, parts))  # type: ignore[arg-type]
         block = self._allocate(size)
-        extent = Extent(location := next(self._serials) << 32 | block.offset // PAGE, size)
+        extent = Extent(location := serial << 32 | block.offset // PAGE, size)
         dropped = self._dropped
         self._extents[location] = weakref.ref(extent, lambda _: dropped.append((location, block)))
         backed = block.backed

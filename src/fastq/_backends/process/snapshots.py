@@ -4,12 +4,14 @@ import weakref
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import Context
+from dataclasses import dataclass
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from _fastq_worker.errors import noted
 from _fastq_worker.pickling import CachedFunction
+from _fastq_worker.replica import Live
 from fastq import _core
 from fastq._backends.process.arguments import Arguments
 from fastq._backends.process.buffers import Buffers
@@ -22,22 +24,14 @@ from fastq._backends.program.pieces import Piece
 from fastq._core import Extent, ProgramSnapshot
 
 
-class StoredPiece:
-    """Workers keep its values, with what calls did to them, for as long as the program has those."""
+@dataclass
+class StoredValue:
+    """Of a binding, whose piece is too large to go in manifests. It keeps none of the program's objects alive."""
 
-    def __init__(self, piece: Piece) -> None:
-        self._piece, self._version = weakref.ref(piece), piece.version
-        pairs = zip(piece.bindings, piece.values, strict=True)
-        self._bindings = [(weakref.ref(binding.owner), binding.name, id(value)) for binding, value in pairs]
-
-    def is_live(self) -> bool:
-        return self._piece() is not None or any(self._is_bound(get(), *rest) for get, *rest in self._bindings)
-
-    def _is_bound(self, owner: Definition | None, name: Any, address: Any) -> bool:
-        if owner is None or owner.records[name].version != self._version:
-            return False
-        namespace = owner.get()
-        return not isinstance(namespace, dict) or id(namespace.get(name)) == address
+    version: int
+    piece: weakref.ref[Piece]
+    address: int
+    buffers: list[Extent]  # without which the same value would get a new version
 
 
 class Snapshots:
@@ -48,7 +42,7 @@ class Snapshots:
         self.definitions = Definitions(follows_modules=True, store=buffers.store, reduce=self._inheritance.reduce)
         self._arguments = Arguments(self.definitions, file, buffers)
         self._queue, self._cache, self._file = queue, queue.snapshots, file
-        self._stored: dict[int, StoredPiece] = {}  # by version
+        self._stored: weakref.WeakKeyDictionary[Definition, dict[str, StoredValue]] = weakref.WeakKeyDictionary()
         self._seen: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._new_count = self._new_bytes = 0  # since the last sweep
         self._swept_at = 0  # as a count of spawns
@@ -122,14 +116,34 @@ class Snapshots:
         if piece.extent is None:
             piece.extent, piece.data = self._file.add(piece.data), b""
             self._new_bytes += piece.size
-            self._stored[piece.version] = StoredPiece(piece)
+            for binding, value in zip(piece.bindings, piece.values, strict=True):
+                stored = StoredValue(piece.version, weakref.ref(piece), id(value), piece.buffers)
+                self._stored.setdefault(binding.owner, {})[binding.name] = stored
         location: int = piece.extent.location
         return location
 
-    def live(self) -> tuple[list[int], int]:
-        """What workers are to keep: these tokens and versions of stored pieces, and any from the number on."""
-        self._stored = {version: each for version, each in self._stored.items() if each.is_live()}
-        return [*self.definitions.by_token, *self._stored], self.definitions.next_token()
+    def live(self) -> Live:
+        """What workers are to keep.
+
+        A large value that the program has replaced stays until a call needs the new one, since the worker's own objects
+        may use it. One that has been deleted, or set to None, goes.
+        """
+        cleared = []
+        for owner, values in self._stored.items():
+            holder = owner.get()
+            if isinstance(holder, dict | type) and not owner.is_imported:
+                for name, stored in values.items():
+                    value = (holder if isinstance(holder, dict) else vars(holder)).get(name, _core.MISSING)
+                    if name.isidentifier() and id(value) != stored.address and stored.piece() is None:
+                        stored.buffers = []
+                        if value is None or value is _core.MISSING:
+                            cleared.append((owner.token, name, stored.version, value is None))
+        return list(self.definitions.by_token), cleared, self.definitions.next_token()
+
+    def kept_buffers(self) -> set[int]:
+        """The locations that workers may have mapped for good."""
+        values = [stored for each in self._stored.values() for stored in each.values()]
+        return {extent.location for stored in values for extent in stored.buffers}
 
     def sweep(self) -> bool:
         """Drop the unused snapshots that may hold what the program has dropped. Returns whether any is left."""

@@ -32,7 +32,7 @@ class WorkerProcess:
         self.has_large_results = False  # since the last sweep
         self.mapped: dict[int, tuple[_core.Extent | None, int]] = {}  # by location, with how many mappings it has
         self.sweep: _core.Extent | None = None  # the last that it was asked for, which it may not have read yet,
-        self.swept: tuple[list[int], bool, set[int]] | None = None  # and the state of things then
+        self.swept: tuple[object, ...] | None = None  # and the state of things then
         self.failure: BaseException | None = None  # why it could not start
         self._process: subprocess.Popen[bytes] | None = None
         self._is_doomed = False

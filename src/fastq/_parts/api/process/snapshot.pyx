@@ -21,7 +21,7 @@ def memory_file():
 cdef class Extent:
     """A message in the file. Its space is free once it has been dropped."""
 
-    cdef readonly word location  # never used twice, and greater than those of earlier extents
+    cdef readonly word location
     cdef readonly word size
     cdef public object kept      # what holds the other extents that it refers to
     cdef object __weakref__
