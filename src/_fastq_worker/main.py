@@ -80,14 +80,17 @@ class Worker(_loop.WorkerCore):
         self.calls_left -= 1
         return not self.calls_left or (self.max_memory > 0 and platform.private_bytes() > self.max_memory)
 
-    def initialize(self, snapshot: int) -> None:
+    def initialize(self, snapshot: int, is_drop_in: bool) -> None:
         manifest = self.inputs.read(snapshot)
         initializer: Callable[[], object] = self.replica.load(manifest, is_initializer=True).cell_contents
         initializer()
+        if is_drop_in:  # a ProcessPoolExecutor's program counts on what its initializer has set up
+            self.replica.freeze()
 
 
 def main() -> None:
-    parent, index, rings, inputs, outputs, environment, initializer, grace, nice, *limits = map(int, sys.argv[1:])
+    parent, index, rings, inputs, outputs, *numbers = map(int, sys.argv[1:])
+    environment, initializer, is_drop_in, grace, nice, *limits = numbers
     _loop.die_with_parent()
     if os.getppid() != parent:  # it has ended already
         return
@@ -101,7 +104,7 @@ def main() -> None:
         os.nice(nice)
         worker.follow(environment)
         if initializer:
-            worker.initialize(initializer)
+            worker.initialize(initializer, bool(is_drop_in))
     except BaseException as error:
         worker.send_failure(worker.dump_outcome(None, error))
     else:

@@ -15,9 +15,9 @@ from typing import Any
 
 import cloudpickle
 
-from _fastq_worker import errors, skeletons
+from _fastq_worker import arrays, errors, skeletons
 from _fastq_worker.shared import Shared
-from _fastq_worker.unpickling import BUFFERS, MIN_LARGE_BYTES, header
+from _fastq_worker.unpickling import BUFFERS, header
 
 type Place = Callable[[memoryview], int | bytes | None]
 type Reduce = Callable[[Any], Any]
@@ -50,20 +50,6 @@ def module_of_generator(value: object) -> tuple[str, str] | None:
         if getattr(sys.modules.get(module), name, None) is value:
             return module, name
     return None
-
-
-def reduce_array(array: Any) -> Any:
-    """NumPy's own rule has no buffer for a strided view, or for times, and so copies those several times over.
-
-    For plain numbers it is slow, since it pickles the dtype as an object.
-    """
-    if array.size and array.flags.c_contiguous and array.dtype.isbuiltin == 1 and array.dtype.kind in "biufc":
-        return type(array), (array.shape, array.dtype.char, PickleBuffer(array))
-    if array.nbytes >= MIN_LARGE_BYTES and array.dtype.kind in "mM":
-        return type(array).view, (array.view("i8"), array.dtype)
-    if array.nbytes >= MIN_LARGE_BYTES and not (array.flags.forc or array.dtype.hasobject):
-        return array.copy().__reduce_ex__(5)
-    return NotImplemented
 
 
 class Reduced:
@@ -127,12 +113,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind.__name__ in ("Random", "RandomState"):
             place = module_of_generator(value)
             return (skeletons.imported, place) if place else NotImplemented
-        if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
-            return reduce_array(value)
         if reducer := REDUCERS.get(kind) or CLOUDPICKLES_REDUCERS.get(kind):
             return reducer(value)
         if self.reduce and (rule := self.reduce(value)):
             return rule
+        if arrays.is_array(value):
+            return arrays.reduce(value)
         self.ordinary.add(kind)
         return NotImplemented
 

@@ -7,6 +7,7 @@ pieces that one function needs. A piece replaces only what an older one set, so 
 
 import marshal
 import sys
+from functools import cached_property
 
 from _fastq_worker import unpickling
 from _fastq_worker.errors import noted
@@ -16,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Buffer, Callable
     from typing import Any
+    from weakref import WeakValueDictionary
 
     from _fastq_worker.inputs import Inputs
 
@@ -36,6 +38,10 @@ CACHE = "<cache>"
 type Live = tuple[list[int], list[tuple[int, str, int, bool]], int]
 
 
+class SharedBytes(bytearray):
+    """A small buffer of a shared value. Unlike its base class, it can be weakly referred to."""
+
+
 class Replica:
     def __init__(self, script: dict[str, Any], inputs: Inputs | None = None, adopts: Adopted = None) -> None:
         """`inputs` has the pieces and buffers that are stored apart from their manifests.
@@ -54,7 +60,9 @@ class Replica:
 
     def loads(self, data: bytes | int, what: str, is_read_only: bool = False, **stand_ins: Callable[..., Any]) -> Any:
         def open_buffers(places: list[int | bytes]) -> list[memoryview]:
-            views = [self.inputs.map(each) if isinstance(each, int) else memoryview(each) for each in places]
+            views = [self.inputs.map(it) if isinstance(it, int) else memoryview(SharedBytes(it)) for it in places]
+            if is_read_only:
+                self.read_only.update({id(view.obj): view.obj for view in views})
             return [view.toreadonly() for view in views] if is_read_only else views
 
         pickle = self.inputs.read(data) if isinstance(data, int) else data
@@ -70,6 +78,20 @@ class Replica:
             return loaded[location]
 
         return self.loads(location, "the arguments", argument=argument)
+
+    @cached_property
+    def read_only(self) -> WeakValueDictionary[int, Any]:
+        """The memory of shared values, by id."""
+        from weakref import WeakValueDictionary
+
+        return WeakValueDictionary()
+
+    def reduce_shared(self, value: Any) -> Any:
+        """A result that is a part of a shared array is writable again."""
+        from _fastq_worker.arrays import bases, is_array
+
+        is_shared = is_array(value) and not value.flags.writeable and id(bases(value)[-1]) in self.read_only
+        return value.copy("K").__reduce_ex__(5) if is_shared else None
 
     def open_script(self, names: dict[str, Any]) -> dict[str, Any]:
         self.script.update(names)
@@ -175,6 +197,11 @@ class Replica:
                     unbind(self.definition(token), name)
                 known[name] = version
 
+    def freeze(self) -> None:
+        """No later piece replaces what it has so far."""
+        for known in self.versions.values():
+            known.update(dict.fromkeys(known, sys.maxsize))
+
     def forget_module(self, namespace: dict[str, Any]) -> None:
         """It has been reloaded, so what the parent had set in it has to be set again."""
         self.versions.pop(self.tokens.get(id(namespace), 0), None)
@@ -215,7 +242,8 @@ class Replica:
             buffers.append(buffer)
             return len(buffer)
 
-        return [*Pickler(lambda each: self.tokens.get(id(each)), place).dump_parts(value), *buffers]
+        reduce = self.reduce_shared if vars(self).get("read_only") else None
+        return [*Pickler(lambda each: self.tokens.get(id(each)), place, reduce).dump_parts(value), *buffers]
 
     def dump_record(self, record: dict[str, Any]) -> bytes:
         from _fastq_worker.pickling import Pickler

@@ -1,6 +1,8 @@
 """A joblib backend. After `import fastq.joblib`, `joblib.parallel_config(backend="fastq")` runs on "process"."""
 
+import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -8,22 +10,23 @@ from typing import Any
 
 import joblib
 
+from _fastq_worker.joblib_batch import JoblibBatch
 from fastq import _core
 from fastq._api.executor import Executor
 from fastq._errors import TaskCancelled
 
-__all__ = ["Backend"]
+__all__ = ["FastqBackend"]
 
-BATCH_TIME = _core.BATCH_TIME / 1e9
+MIN_BATCH_TIME, MAX_BATCH_TIME = _core.MIN_JOBLIB_BATCH_TIME / 1e9, _core.MAX_BATCH_TIME / 1e9
 
-type Outcome = Callable[[], Any]  # returns a batch's results, or raises
+type Outcome = Callable[[], Any]  # returns what a JoblibBatch does, or raises
 type Callback = Callable[[Outcome], None]
 
 
-class Backend(joblib.ParallelBackendBase):  # type: ignore[misc]
+class FastqBackend(joblib.ParallelBackendBase):  # type: ignore[misc]
     """Runs at most `n_jobs` batches at once on a queue of the current runtime."""
 
-    default_n_jobs = -1
+    supports_inner_max_num_threads = True  # it is accepted, though the queue sets its own
     supports_retrieve_callback = True
 
     def __init__(self, queue: str = "process", **options: Any) -> None:
@@ -32,12 +35,12 @@ class Backend(joblib.ParallelBackendBase):  # type: ignore[misc]
         self._lock = threading.RLock()
         self._waiting: deque[tuple[Outcome, Callback]] = deque()
         self._running: set[_core.Task[Any]] = set()
-        self._batch_size = 1
+        self._batch_size, self._started_at, self._key = 1, 0.0, os.urandom(8)
         # joblib's callbacks read the user's iterator, which may block. So they cannot run on the queue's own thread.
         self._callbacks = Executor(_core.MAX_SPARES, "fastq-joblib")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Backend, self.queue, nesting_level=self.nesting_level), ()
+        return partial(FastqBackend, self.queue, nesting_level=self.nesting_level), ()
 
     def _workers(self) -> int:
         return _core.current_runtime()._inner._find_queue(None, self.queue).concurrency
@@ -50,21 +53,18 @@ class Backend(joblib.ParallelBackendBase):  # type: ignore[misc]
     def configure(self, n_jobs: int | None = 1, parallel: object = None, **options: Any) -> int:
         n_jobs, self._runtime = self.effective_n_jobs(n_jobs), _core.current_runtime()
         self._most = n_jobs if n_jobs < self._workers() else float("inf")  # where the queue is the limit, it stays fed
+        options = self.backend_kwargs | options
+        self._initializer = (start := options.get("initializer")) and partial(start, *options.get("initargs", ()))
         return n_jobs
 
     def start_call(self) -> None:
-        self._batch_size = 1
+        self._batch_size, self._started_at = 1, time.monotonic()
 
     def compute_batch_size(self) -> int:
         return self._batch_size
 
-    def batch_completed(self, batch_size: int, duration: float) -> None:
-        """Batches cost little here, so they are short, and the workers finish together."""
-        fitting = int(batch_size * BATCH_TIME / max(duration, 1e-6))
-        self._batch_size = max(1, min(fitting, _core.MAX_BATCH_GROWTH * batch_size, _core.MAX_BATCH_CALLS))
-
-    def submit(self, func: Outcome, callback: Callback) -> None:
-        self._waiting.append((func, callback))
+    def submit(self, func: Callable[[], Any], callback: Callback) -> None:
+        self._waiting.append((JoblibBatch(func, self._key, self._initializer), callback))
         self._start_more()
 
     def _start_more(self) -> None:
@@ -91,7 +91,11 @@ class Backend(joblib.ParallelBackendBase):  # type: ignore[misc]
         callback(task.result)
 
     def retrieve_result_callback(self, out: Outcome) -> Any:
-        return out()
+        results, seconds = out()
+        share = (time.monotonic() - self._started_at) / _core.JOBLIB_BATCH_SHARE
+        fitting = int(len(results) * min(max(share, MIN_BATCH_TIME), MAX_BATCH_TIME) / max(seconds, 1e-6))
+        self._batch_size = max(1, min(fitting, _core.MAX_BATCH_GROWTH * len(results), _core.MAX_BATCH_CALLS))
+        return results
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         with self._lock:
@@ -104,4 +108,4 @@ def _raise(error: BaseException) -> None:
     raise error
 
 
-joblib.register_parallel_backend("fastq", Backend)
+joblib.register_parallel_backend("fastq", FastqBackend)

@@ -57,6 +57,7 @@ ARRAYS = {
     "strided": lambda n: np.arange(3 * n).reshape(-1, 30)[::-1, ::3],
     "broadcast": lambda n: np.broadcast_to(np.arange(10), (n // 10, 10)),
     "fortran": lambda n: np.asfortranarray(np.arange(n).reshape(-1, 10)),
+    "transposed": lambda n: np.arange(n).reshape(-1, 2, 5).transpose(1, 0, 2),
     "objects": lambda n: np.array([{"n": 1}, None] * (n // 2), object),
     "structured": lambda n: np.array([(1, 2.5, "x")] * n, [("a", "i1"), ("b", ">f8"), ("c", "U3")]),
     "big-endian": lambda n: np.arange(n, dtype=">i4"),
@@ -72,7 +73,8 @@ def test_arrays_arrive_as_after_pickling(pool):
     far = pool(1)
 
     def describe(array):
-        return type(array), array.dtype, array.shape, array.flags.writeable, array.flags.f_contiguous, array.tolist()
+        strides = array.size and array.strides
+        return type(array), array.dtype, array.shape, array.flags.writeable, strides, array.tolist()
 
     for name, make in ARRAYS.items():
         for array in make(20), make(N):
@@ -268,6 +270,8 @@ def test_share(pool):
     copies = {far(lambda each: id(each.value), shared).join(), far(lambda: id(shared.value)).join()}
     assert len(copies) == 1 and Counted.pickled == 1
     assert far(lambda: [shared.value[name].flags.writeable for name in ("small", "large")]).join() == [False, False]
+    parts = far(lambda: [shared.value["small"][1:], shared.value["large"][1:]]).join()
+    assert [(part[0], part.flags.writeable) for part in parts] == [(1, True)] * 2
     assert far(same, shared).join() is shared and value["large"].flags.writeable
     assert isinstance(far(os._exit, 1).exception(), fastq.WorkerDied)
     assert far(lambda: shared.value["large"][-1]).join() == N - 1 and Counted.pickled == 1
@@ -359,8 +363,9 @@ def test_workers_keep_a_large_global_until_the_program_drops_it():
         class Config: table = np.arange(5_000_000)
         TABLE, KEPT, REPLACED = np.ones(5_000_000), np.zeros(100_000), np.arange(100_000)
         fastq.Runtime(queues=[fastq.ProcessQueue("process", 1, initializer=set_up)]).run()
-        assert far(lambda: (TABLE[0], Config.table[2], bump())) == (1, 2, 1) and held() * 512 > 80e6
-        del TABLE
+        SHARED = fastq.share(np.full(5_000_000, 3))
+        assert far(lambda: (TABLE[0], Config.table[2], SHARED.value[0], bump())) == (1, 2, 3, 1) and held() * 512 > 1e8
+        del TABLE, SHARED
         Config.table, REPLACED = None, np.ones(100_000)
         while held() * 512 > 10e6: time.sleep(0.05)
         TABLE = np.zeros(5_000_000)

@@ -1,13 +1,16 @@
 """ProcessExecutor. Each test that takes `Pool` runs on ProcessPoolExecutor too."""
 
 import asyncio
+import collections
 import concurrent.futures as cf
+import gc
 import itertools
 import multiprocessing
 import os
 import subprocess
 import sys
 import time
+import weakref
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
@@ -78,6 +81,31 @@ def test_initializer_and_max_tasks_per_child(Pool, tmp_path):
         assert isinstance(pool.submit(int).exception(), BrokenProcessPool)
 
 
+def test_each_call_gets_its_own_copy_of_a_callable_object(Pool):
+    with Pool(1) as pool:
+        pop = collections.deque([1, 2, 3]).pop
+        assert [pool.submit(pop).result() for _ in range(4)] == [3] * 4
+
+
+def test_a_connection_as_an_argument(Pool):
+    near, far = multiprocessing.Pipe()
+    with Pool(1) as pool:
+        pool.submit(type(far).send, far, "hello").result()
+    assert near.recv() == "hello"
+
+
+def test_shutdown_lets_go_of_the_initializers_arguments(Pool):
+    gone = weakref.ref(argument := {1})
+    gc.disable()
+    try:
+        with Pool(1, initializer=len, initargs=(argument,)) as pool:
+            pool.submit(int).result()
+        del pool, argument
+        eventually(lambda: gone() is None)
+    finally:
+        gc.enable()
+
+
 def test_cancelling(Pool, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with Pool(1) as pool:
@@ -106,13 +134,16 @@ import multiprocessing as mp
 from multiprocessing.shared_memory import SharedMemory
 from {} import {} as Pool
 
+STATE = dict()
+
 def set_up(*given):
     global lock, queue, total
     lock, queue, total = given
+    STATE["step"] = 1
 
 def work(n, proxy, name):
     with lock:
-        total.value += n
+        total.value += n * STATE["step"]
     queue.put(n)
     proxy.append(n)
     memory = SharedMemory(name)
@@ -123,7 +154,8 @@ if __name__ == "__main__":
     with mp.Manager() as manager:
         proxy = manager.list()
         with Pool(2, initializer=set_up, initargs=(lock, queue, total), max_tasks_per_child=3) as pool:
-            [pool.submit(work, n, proxy, memory.name).result() for n in range(8)]
+            for n in range(8):
+                STATE[n] = pool.submit(work, n, proxy, memory.name).result()
         assert sorted(proxy) == sorted(queue.get() for _ in range(8)) == list(memory.buf) == list(range(8))
     assert total.value == 28
     memory.unlink()
@@ -143,6 +175,14 @@ def test_a_crash_fails_one_future():
         assert futures[0].exception().exitcode == 3 and futures[1].result() == "next"
 
 
-def test_a_pipe_that_no_worker_has_inherited_is_refused():
-    with fastq.ProcessExecutor(1) as pool, pytest.raises(RuntimeError, match="only through its initializer"):
-        pool.submit(id, multiprocessing.Pipe()[0]).result()
+def test_a_pipe_that_no_worker_has_inherited_is_refused_on_a_queue(pool):
+    with pytest.raises(RuntimeError, match="has to go to the initializer"):
+        pool(1)(id, multiprocessing.Pipe()[0]).join()
+
+
+def test_ctrl_c_stops_the_running_calls():
+    with pytest.raises(KeyboardInterrupt), fastq.ProcessExecutor(1) as pool:
+        running, waiting = pool.submit(time.sleep, 3600), pool.submit(int)
+        eventually(running.running)
+        raise KeyboardInterrupt
+    assert running.done() and waiting.cancelled()

@@ -22,9 +22,30 @@ def backend(pool):
 
 def test_it_runs_on_the_process_queue():
     assert Parallel(2)(delayed(lambda n: n * n)(n) for n in range(5000)) == [n * n for n in range(5000)]
-    pids = set(Parallel()(delayed(os.getpid)() for _ in range(10)))
+    pids = set(Parallel(-1)(delayed(os.getpid)() for _ in range(10)))
     assert pids <= {each.pid for each in fastq.current_runtime().stats()["process"].processes}
     assert [effective_n_jobs(n) for n in (-1, -2, -9, 5)] == [3, 2, 1, 5]
+    assert Parallel()([delayed(os.getpid)()]) == [os.getpid()]
+
+
+def test_writes_to_a_memmap_reach_its_file(tmp_path):
+    out = np.memmap(tmp_path / "out", int, "w+", shape=(4, 3), order="F", offset=16)
+
+    def fill(whole, row, n):
+        whole[n, 0], row[0], out[n, 2] = n, n + 1, n + 2
+
+    Parallel(2)(delayed(fill)(out, np.asarray(out)[n, 1::-1], n) for n in range(4))
+    assert out.tolist() == [[n, n + 1, n + 2] for n in range(4)]
+    fastq.spawn(lambda: out.fill(9), queue="process").join()
+    assert out.max() == 5
+
+
+def test_an_initializer_runs_once_in_each_worker():
+    def count(step):
+        os.environ["COUNT"] = str(int(os.getenv("COUNT", "0")) + step)
+
+    with parallel_config(backend="fastq", initializer=count, initargs=[5], inner_max_num_threads=1):
+        assert set(Parallel(2, batch_size=1)(delayed(os.getenv)("COUNT") for _ in range(20))) == {"5"}
 
 
 def test_n_jobs_bounds_how_many_run_at_once():

@@ -321,7 +321,7 @@ SCRIPTS = {
     """,
     "the settings of the program's own modules are followed": """
         write("config", """ + repr("""
-            RATE = 1
+            RATE = 2 - 1
             TAGS = ["a"]
             OPTIONS: dict = {"sizes": [1]}
             OUT = None
@@ -332,7 +332,8 @@ SCRIPTS = {
             import config
             from config import TAGS, Limits
             def logged(fn): return lambda: fn()
-            def helper(): return config.OPTIONS
+            HELPERS = {"options": lambda: config.OPTIONS}
+            def helper(): return HELPERS["options"]()
             @logged
             def read(): return config.RATE, TAGS, Limits.most, config.OUT, helper()
             class Base:

@@ -46,6 +46,8 @@ def mistakes(answer: Answer, channel: fastq.Channel[int]) -> None:
 
 def blocking(number: Task[int], text: Task[str]) -> None:
     assert_type(fastq.join(number, number.cancel_on_drop()), list[int])
+    assert_type(fastq.share([1]).value, list[int])
+    assert_type(fastq.ProcessExecutor().submit(len, "").result(), int)
     first, second = fastq.join(number, text)
     assert_type(first, int)
     assert_type(second, str)

@@ -125,8 +125,11 @@ class BaseExecutor(_core.ExecutorCore):
             else:
                 _core.wait_for(self._unfinished(), None)
         except KeyboardInterrupt:
-            self._cancel_backlog()
+            self._cancel_after_interrupt()
             raise
+
+    def _cancel_after_interrupt(self) -> None:
+        self._cancel_backlog()
 
     def _cancel_backlog(self) -> None:
         for future in reversed(self._unfinished()):  # from the end that the workers are not taking from
@@ -135,7 +138,11 @@ class BaseExecutor(_core.ExecutorCore):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self.shutdown(cancel_futures=isinstance(error, KeyboardInterrupt))
+        if isinstance(error, KeyboardInterrupt):
+            self._shutdown = True
+            self._close()
+            self._cancel_after_interrupt()
+        self.shutdown()
 
 
 class Executor(BaseExecutor, concurrent.futures.ThreadPoolExecutor):

@@ -10,6 +10,7 @@ from multiprocessing.context import BaseContext
 from typing import Any
 
 from _fastq_worker.child import start_as_child
+from fastq import _core
 from fastq._api.executor import BaseExecutor, PrivateRuntime, check_options
 from fastq._backends.process.backend import ProcessBackend
 from fastq._runtime.config import ProcessQueue
@@ -22,8 +23,11 @@ class _ProcessPool(PrivateRuntime):
         self.spec, self.tracker = spec, tracker
 
     def _build(self) -> Layout:
-        queue = ProcessBackend(self, self.spec, [self.tracker])
+        queue = ProcessBackend(self, self.spec, self.tracker)
         return Layout({self.spec.name: queue}, queue, queue, [])
+
+    def _on_close(self) -> None:
+        vars(self).pop("spec", None)  # with the initializer's arguments
 
 
 class ProcessExecutor(BaseExecutor, ProcessPoolExecutor):
@@ -66,6 +70,12 @@ class ProcessExecutor(BaseExecutor, ProcessPoolExecutor):
         options = {"timeout": timeout, "chunksize": chunksize, "buffersize": buffersize}
         results: Iterator[T] = kind.map(self, fn, *iterables, **options)
         return results
+
+    def _cancel_after_interrupt(self) -> None:
+        super()._cancel_after_interrupt()
+        _core.force_all(running := self._unfinished())
+        for future in running:  # or each would be logged as a failure that nobody has seen
+            future.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     def terminate_workers(self) -> None:
         """Shut down, cancel what has not started, and kill the workers, which ignore SIGTERM."""

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import marshal
 import os
-from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from contextvars import Context
 from functools import cached_property, partial
@@ -31,10 +30,11 @@ if TYPE_CHECKING:
 
 
 class ProcessBackend(_core.ProcessCore):
-    def __init__(self, runtime: _core.RuntimeCore, spec: ProcessQueue, inherited: Iterable[int] = ()) -> None:
-        """Workers get the file descriptors in `inherited`."""
+    def __init__(self, runtime: _core.RuntimeCore, spec: ProcessQueue, tracker: int | None = None) -> None:
+        """A ProcessExecutor's has the descriptor of multiprocessing's resource tracker, and follows its rules."""
         super().__init__(runtime, spec.name, spec.workers, spec.reserve, spec.capacity, spec.block)
-        self._spec, self._inherited = spec, set(inherited)
+        self._spec, self._is_drop_in = spec, tracker is not None
+        self._inherited = set() if tracker is None else {tracker}
         self._thread = BackendThread(f"fastq-{spec.name}-manager", self._set_up, self._serve, self._request_stop)
         self._pool = Pool(self, self._launch)
         self._stopping = False
@@ -113,7 +113,9 @@ class ProcessBackend(_core.ProcessCore):
             self._pool.bury_ended()
             self.serve()  # a worker may log as it ends
         self.close()
-        vars(self).pop("_snapshots", None)
+        if snapshots := vars(self).pop("_snapshots", None):
+            snapshots.close()
+        del self._spec  # with the initializer's arguments, which would otherwise wait for the collector
 
     def _launch(self, index: int) -> WorkerProcess:
         spec, spawn = self._spec, self.spawns
@@ -131,7 +133,8 @@ class ProcessBackend(_core.ProcessCore):
             on_end()
         else:
             locations = [each.extent.location if each else 0 for each in start]
-            numbers = [*locations, _core.EXIT_GRACE, spec.nice, spec.max_tasks or 0, spec.max_memory or 0]
+            numbers = [*locations, int(self._is_drop_in), _core.EXIT_GRACE, spec.nice]
+            numbers += spec.max_tasks or 0, spec.max_memory or 0
             files = [self._rings_file, self._file.file.descriptor]
             worker.start(files, [*self._inherited], numbers, environment.variables(self._threads), on_end)
         return worker
@@ -142,7 +145,7 @@ class ProcessBackend(_core.ProcessCore):
     def _snapshots(self) -> Snapshots:
         from fastq._backends.process.snapshots import Snapshots
 
-        return Snapshots(self, self._file, self._inherited)
+        return Snapshots(self, self._file, self._inherited, self._is_drop_in)
 
     def pack(
         self, fn: Any, call: tuple[Any, ...], context: Context, is_plain: bool, is_item: bool, spawn: int, given: int

@@ -13,6 +13,7 @@ class Inheritance:
     def __init__(self, files: set[int]) -> None:
         self.files = files  # the descriptors that each new worker gets
         self.is_starting = False
+        self.is_lending = False  # the pickle is loaded once, by a worker that can fetch a descriptor from this process
 
     def reduce(self, value: Any) -> Any:
         """None if it is not one of those."""
@@ -20,7 +21,7 @@ class Inheritance:
             return None
         kind = type(value)
         modules = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
-        if not ("multiprocessing" in modules or ("_ctypes" in modules and hasattr(value, "_wrapper"))):
+        if not (modules & {"multiprocessing", "socket"} or ("_ctypes" in modules and hasattr(value, "_wrapper"))):
             return None
         reducer = context.reduction.ForkingPickler._extra_reducers.get(kind)
         context.set_spawning_popen(self)
@@ -32,9 +33,13 @@ class Inheritance:
     def duplicate_for_child(self, file: int) -> int:
         if self.is_starting:
             self.files.add(file)
-        if file not in self.files:
-            raise RuntimeError("multiprocessing's queues, pipes and values reach a worker only through its initializer")
         return file
 
     def DupFd(self, file: int) -> object:
-        return SimpleNamespace(detach=partial(os.dup, file))
+        if file in self.files:
+            return SimpleNamespace(detach=partial(os.dup, file))
+        if not self.is_lending:
+            raise RuntimeError("a socket, or a queue, pipe or value of multiprocessing, has to go to the initializer")
+        from multiprocessing.resource_sharer import DupFd
+
+        return DupFd(file)

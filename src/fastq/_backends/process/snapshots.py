@@ -9,9 +9,12 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from _fastq_worker.arrays import reduce_mapped
 from _fastq_worker.errors import noted
+from _fastq_worker.joblib_batch import JoblibBatch
 from _fastq_worker.pickling import CachedFunction
 from _fastq_worker.replica import Live
+from _fastq_worker.shared import Shared
 from fastq import _core
 from fastq._backends.process.arguments import Arguments
 from fastq._backends.process.buffers import Buffers
@@ -26,7 +29,7 @@ from fastq._core import Extent, ProgramSnapshot
 
 @dataclass
 class StoredValue:
-    """Of a binding, whose piece is too large to go in manifests. It keeps none of the program's objects alive."""
+    """Of a binding, whose piece is large or has a Shared. It keeps none of the program's objects alive."""
 
     version: int
     piece: weakref.ref[Piece]
@@ -37,11 +40,13 @@ class StoredValue:
 class Snapshots:
     """For the manager. A snapshot keeps its function alive, so those of passing functions are dropped now and then."""
 
-    def __init__(self, queue: _core.ProcessCore, file: ExtentFile, inherited: set[int]) -> None:
+    def __init__(self, queue: _core.ProcessCore, file: ExtentFile, inherited: set[int], is_drop_in: bool) -> None:
         buffers, self._inheritance = Buffers(file), Inheritance(inherited)
-        self.definitions = Definitions(follows_modules=True, store=buffers.store, reduce=self._inheritance.reduce)
+        self.definitions = Definitions(follows_modules=True, store=buffers.store, reduce=self._reduce)
         self._arguments = Arguments(self.definitions, file, buffers)
         self._queue, self._cache, self._file = queue, queue.snapshots, file
+        self._is_drop_in = is_drop_in  # as in a ProcessPoolExecutor, each call gets its own copy of a callable object
+        self._is_for_joblib = False  # whose programs write their results to memmaps
         self._stored: weakref.WeakKeyDictionary[Definition, dict[str, StoredValue]] = weakref.WeakKeyDictionary()
         self._seen: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._new_count = self._new_bytes = 0  # since the last sweep
@@ -50,7 +55,8 @@ class Snapshots:
     def pack(
         self, fn: Any, call: tuple[Any, ...], context: Context, is_plain: bool, is_item: bool, spawn: int, given: int
     ) -> tuple[ProgramSnapshot | None, Extent | None, int]:
-        is_kept, before = is_item or is_function(fn) or self._was_seen(fn), self._file.added
+        is_kept = is_item or is_function(fn) or (not self._is_drop_in and self._was_seen(fn))
+        before, self._is_for_joblib = self._file.added, type(fn) is JoblibBatch
         snapshot, pickled = self._pack(fn, is_kept, None if is_plain and is_kept else (*call, ()), spawn, given)
         if context and (setters := self._setters(snapshot, context, spawn)):
             snapshot, pickled = self._pack(fn, is_kept, (*call, setters), spawn, given)
@@ -64,13 +70,23 @@ class Snapshots:
         roots, pickled = [self.definitions.box(fn)] if is_kept else [], None
         if call is not None:
             try:
+                self._inheritance.is_lending = self._is_drop_in
                 pickled, needs = self._arguments.dump((None if is_kept else fn, *call), given, self._queue.spawns)
             except Exception as error:
                 noted(error, "pickling the arguments" if is_kept else "pickling the function and the arguments")
                 raise
+            finally:
+                self._inheritance.is_lending = False
             roots += needs
         key = key_of(fn) if is_kept and len(roots) == 1 else tuple(roots)
         return self._snapshot(key, roots, spawn) if roots else None, pickled
+
+    def _reduce(self, value: object) -> Any:
+        return (self._is_for_joblib and reduce_mapped(value)) or self._inheritance.reduce(value)
+
+    def close(self) -> None:
+        """Its pickler refers back to it."""
+        vars(self).clear()
 
     def _setters(self, snapshot: ProgramSnapshot | None, context: Context, spawn: int) -> list[Callable[[], object]]:
         """Calls that give the context variables which the function can reach their values. Not all can be pickled."""
@@ -111,16 +127,14 @@ class Snapshots:
         return new
 
     def _place(self, piece: Piece) -> bytes | int:
-        if piece.size <= _core.MAX_INLINE_PIECE:
-            return piece.data
-        if piece.extent is None:
+        is_inline = piece.size <= _core.MAX_INLINE_PIECE
+        if piece.extent is None and (not is_inline or any(type(each) is Shared for each in piece.kept)):
             piece.extent, piece.data = self._file.add(piece.data), b""
             self._new_bytes += piece.size
             for binding, value in zip(piece.bindings, piece.values, strict=True):
                 stored = StoredValue(piece.version, weakref.ref(piece), id(value), piece.buffers)
                 self._stored.setdefault(binding.owner, {})[binding.name] = stored
-        location: int = piece.extent.location
-        return location
+        return piece.data if piece.extent is None else piece.extent.location
 
     def live(self) -> Live:
         """What workers are to keep.

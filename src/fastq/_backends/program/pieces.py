@@ -5,7 +5,7 @@ import enum
 import weakref
 from collections import Counter, defaultdict
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from _fastq_worker.pickling import CLOUDPICKLES_REDUCERS, DEFINED, REDUCERS, Reduced, module_of_generator
 from _fastq_worker.replica import SHARED
@@ -65,7 +65,7 @@ class Piece:
     """Bindings whose values share an object are in one piece, so that they share it in a worker too."""
 
     version = 0  # until it is committed
-    extent: Any = None  # once it has been stored
+    extent: Extent | None = None  # once it has been stored
 
     def __init__(self, bindings: list[Binding], definitions: Definitions, checked: int) -> None:
         self.bindings, self.checked, self.guards = bindings, checked, Guards()

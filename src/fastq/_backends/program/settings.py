@@ -23,6 +23,9 @@ from fastq._core import MAX_SETTING_VALUES, Guards
 
 SCALARS = type(None), bool, int, float, complex, str, bytes
 CONTAINERS = tuple, list, dict, set, frozenset
+LITERAL = (  # with arithmetic, as in 60 * 60
+    ast.Constant, ast.Tuple, ast.List, ast.Dict, ast.Set, ast.Load, ast.UnaryOp, ast.unaryop, ast.BinOp, ast.operator,
+)  # fmt: skip
 
 
 class Setting(NamedTuple):
@@ -62,6 +65,9 @@ class Reach:
             return value.fget, value.fset, value.fdel
         elif kind is CachedFunction:
             return [value.__wrapped__]
+        elif kind in CONTAINERS:  # such as a table of functions
+            parts = list(value.values() if kind is dict else value) if len(value) <= MAX_SETTING_VALUES else ()
+            return [each for each in parts if type(each) not in (*SCALARS, *CONTAINERS)]
         elif kind is ContextVar:
             self.variables.append(value)
         else:
@@ -108,10 +114,9 @@ def _literals(body: list[ast.stmt], prefix: str) -> Iterator[tuple[str, object]]
             case ast.ClassDef(name=name, body=inner):
                 yield from _literals(inner, f"{prefix}{name}.")
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-                with suppress(ValueError, TypeError):
-                    literal = ast.literal_eval(value)
-                    is_registry = isinstance(literal, dict | list | set) and not literal  # or a cache
-                    if stores[name] == 1 and name[:2] != "__" and not is_registry:
+                if stores[name] == 1 and name[:2] != "__" and all(isinstance(it, LITERAL) for it in ast.walk(value)):
+                    literal = eval(compile(ast.Expression(value), "<literal>", "eval"), {})
+                    if literal or not isinstance(literal, dict | list):  # an empty one is a registry or a cache
                         yield prefix + name, literal
 
 

@@ -21,7 +21,7 @@ cdef dict blocked_at = {}  # the code and line of each task that is in a blockin
 
 cdef inline int check_may_block(ThreadLocal tls) except -1:
     if tls.must_not_block:
-        raise RuntimeError("a blocking fastq call would stop this LoopQueue or ExecutorQueue; await instead")
+        raise RuntimeError("a blocking fastq call would stop this queue's own thread; await instead")
     return 0
 
 
