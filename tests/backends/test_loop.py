@@ -176,7 +176,7 @@ def test_a_finished_task_frees_its_argument_and_the_handle_its_result(rt):
 
 
 def test_blocking_on_the_loop_is_an_error(rt, gate):
-    with pytest.raises(RuntimeError, match="LoopQueue"):
+    with pytest.raises(RuntimeError, match="queue's own thread"):
         io(gate.occupy().join).join()
 
 

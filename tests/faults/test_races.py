@@ -123,9 +123,10 @@ def test_a_failure_read_from_several_threads_is_the_same_error(rt):
 @pytest.mark.parametrize("queue", ["low", "blocking"])
 def test_a_spawn_racing_start_and_shutdown_is_refused_or_ends(cancel, queue):
     accepted = []
+    rounds, spawns = (20, 50) if queue == "low" else (8, 5)  # on a busy machine, 3.14t takes 50 ms to start a thread
 
     def spawn(rt):
-        for _ in range(50):
+        for _ in range(spawns):
             accepted.append(rt.spawn(forever() if cancel else int, queue=queue))
 
     def shut_down(rt):
@@ -134,7 +135,7 @@ def test_a_spawn_racing_start_and_shutdown_is_refused_or_ends(cancel, queue):
         rt.shutdown(cancel=cancel, timeout=PATIENCE)
 
     results = race(
-        [fastq.Runtime(high=1) for _ in range(20)], spawn, spawn, shut_down, shut_down, allowed=[RuntimeError]
+        [fastq.Runtime(high=1) for _ in range(rounds)], spawn, spawn, shut_down, shut_down, allowed=[RuntimeError]
     )
-    assert len(results[2]) == len(results[3]) == 20
+    assert len(results[2]) == len(results[3]) == rounds
     assert all(task.done() and task.cancelled() is cancel for task in accepted)

@@ -1,6 +1,5 @@
 """Large data: it arrives as after pickling, is sent once, and its memory is given back."""
 
-import gc
 import itertools
 import os
 import pickle
@@ -289,19 +288,20 @@ def test_share_on_an_executor_queue(runtime):
         assert fastq.spawn(lambda each: each.value[-1] + shared.value[1], shared, queue="far").join() == N
 
 
-def test_memory_is_given_back_when_the_queue_idles(pool):
+def test_memory_is_given_back_when_the_queue_idles(pool, tmp_path):
+    class Copy:
+        def __del__(self):
+            (tmp_path / str(os.getpid())).touch()
+
     far = pool(1)
-    far(np.sum, 1).join()
-    gc.collect()
-    [pid], shared_before = workers(), shared_bytes()
-    private_before = private_bytes(pid)
-    shared, table = fastq.share([np.ones(2 * MB), bytes(30 * MB)]), np.ones(2 * MB)
+    pid, before = far(os.getpid).join(), shared_bytes()
+    shared, table = fastq.share([np.ones(2 * MB), bytes(30 * MB), Copy()]), np.ones(2 * MB)
     far(lambda array, shared=shared, table=table: array + len(shared.value) + table, np.ones(2 * MB) * 2).join()
+    assert shared_bytes() > before + 60 * MB
     far(lambda array: (cycle := [array]).append(cycle), np.arange(MB)).join()
     far(lambda array: threading.Timer(1.5, len, [array]).start(), np.arange(MB) + 1).join()
-    assert shared_bytes() > shared_before + 60 * MB and private_bytes(pid) > private_before + 25 * MB
     del shared, table
-    eventually(lambda: shared_bytes() < shared_before + MB and private_bytes(pid) < private_before + 25 * MB)
+    eventually(lambda: shared_bytes() < before + MB and (tmp_path / str(pid)).exists())
 
 
 def test_shared_memory_is_bounded_however_many_calls_wait(pool, door):

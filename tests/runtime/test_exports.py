@@ -11,14 +11,14 @@ EXPORTS = """
     interval check_cancelled current_task current_runtime trace native Task CancelOnDrop Runnable Waker Pollable
     PENDING Pending Priority HIGH LOW Ok Err Runtime Queue LoopQueue ProcessQueue ExecutorQueue QueueStats Executor
     TaskGroup Channel Event Lock Semaphore CancelledError TaskCancelled QueueFull ChannelFull ChannelEmpty
-    ChannelClosed try_map TaskTimeout WorkerDied ProcessStats
+    ChannelClosed try_map TaskTimeout WorkerDied ProcessStats ProcessExecutor Shared share
 """
 
 
 def test_the_exports_are_exactly_these_and_are_documented():
     assert sorted(fastq.__all__) == sorted(EXPORTS.split())
     assert [name for name in fastq.__all__ if not inspect.getdoc(getattr(fastq, name))] == []
-    assert {name for name in vars(fastq) if not name.startswith("_")} - {"demo"} == set(fastq.__all__)
+    assert {name for name in vars(fastq) if not name.startswith("_")} - {"demo", "joblib"} == set(fastq.__all__)
 
 
 def test_priorities_and_generics():

@@ -163,7 +163,6 @@ cpdef enum:
     MAX_SNAPSHOTS = 256               # that are kept for further calls,
     MAX_SNAPSHOT_BYTES = 64_000_000   # and the bytes of new pieces after which the passing ones are dropped
     SWEEP_INTERVAL = 1_000_000_000    # for which a snapshot keeps alive what the program has dropped
-    MAX_SWEEP_INTERVAL = 2_000_000_000  # while large data is held, which the program may drop without a word
     START_ATTEMPTS = 5                # workers in a row that a signal kills as they start, before the calls fail
     START_RETRY = 1_000_000_000       # after a worker has failed to start while others serve
     EXIT_GRACE = 2_000_000_000        # for a worker's atexit hooks and threads, before it is killed

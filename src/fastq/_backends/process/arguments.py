@@ -50,6 +50,7 @@ class Arguments:
         self._definitions, self._file, self._buffers = definitions, file, buffers
         self._stored: weakref.WeakValueDictionary[tuple[int, int], StoredBuffer] = weakref.WeakValueDictionary()
         self._waiting: weakref.WeakValueDictionary[int, Argument] = weakref.WeakValueDictionary()  # by id
+        self.last: object = None  # the last call's entries, which may end before the next that waits is pickled
 
     def dump(self, call: tuple[Any, ...], given: int, now: int) -> tuple[Extent, list[Definition]]:
         """Its pickle, and the definitions that this needs."""

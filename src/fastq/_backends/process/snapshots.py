@@ -57,9 +57,13 @@ class Snapshots:
     ) -> tuple[ProgramSnapshot | None, Extent | None, int]:
         is_kept = is_item or is_function(fn) or (not self._is_drop_in and self._was_seen(fn))
         before, self._is_for_joblib = self._file.added, type(fn) is JoblibBatch
-        snapshot, pickled = self._pack(fn, is_kept, None if is_plain and is_kept else (*call, ()), spawn, given)
-        if context and (setters := self._setters(snapshot, context, spawn)):
-            snapshot, pickled = self._pack(fn, is_kept, (*call, setters), spawn, given)
+        settings = self._queue.environment(spawn).contents if context else {}
+        setters = [context.run(read) for variable, read in settings.items() if variable in context]
+        is_sent = is_plain and is_kept and not setters
+        snapshot, pickled = self._pack(fn, is_kept, None if is_sent else (*call, setters), spawn, given)
+        if context and snapshot and (more := self._setters(snapshot, context)):
+            pickled = None  # or its arguments would seem to be repeated
+            snapshot, pickled = self._pack(fn, is_kept, (*call, setters + more), spawn, given)
         if self._new_count > _core.MAX_SNAPSHOTS or self._new_bytes > _core.MAX_SNAPSHOT_BYTES:
             self.sweep()
         return snapshot, pickled, self._file.added - before
@@ -78,6 +82,7 @@ class Snapshots:
             finally:
                 self._inheritance.is_lending = False
             roots += needs
+            self._arguments.last = pickled.kept if self._queue.demand()[0] > 1 else None
         key = key_of(fn) if is_kept and len(roots) == 1 else tuple(roots)
         return self._snapshot(key, roots, spawn) if roots else None, pickled
 
@@ -88,11 +93,10 @@ class Snapshots:
         """Its pickler refers back to it."""
         vars(self).clear()
 
-    def _setters(self, snapshot: ProgramSnapshot | None, context: Context, spawn: int) -> list[Callable[[], object]]:
+    def _setters(self, snapshot: ProgramSnapshot, context: Context) -> list[Callable[[], object]]:
         """Calls that give the context variables which the function can reach their values. Not all can be pickled."""
-        settings = self._queue.environment(spawn).contents
-        setters = [context.run(read) for variable, read in settings.items() if variable in context]
-        for variable in snapshot.contents.variables if snapshot else ():
+        setters: list[Callable[[], object]] = []
+        for variable in snapshot.contents.variables:
             with suppress(Exception):
                 self.definitions.dumps(context[variable])
                 setters.append(partial(variable.set, context[variable]))
@@ -166,7 +170,7 @@ class Snapshots:
             if is_unused and not (is_lasting(snapshot.contents) and snapshot.holds()):
                 del self._cache[key]
                 self._new_count += 1
-        self._swept_at = self._queue.spawns
+        self._swept_at, self._arguments.last = self._queue.spawns, None
         if self._new_count:
             self._cache.pop(None, None)  # the next environment tells the workers what to forget
         self._new_count = self._new_bytes = 0

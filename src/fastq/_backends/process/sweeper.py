@@ -11,7 +11,7 @@ from fastq._backends.process.workers import WorkerProcess
 if TYPE_CHECKING:
     from fastq._backends.process.snapshots import Snapshots
 
-INTERVAL, MAX_INTERVAL = _core.SWEEP_INTERVAL / 1e9, _core.MAX_SWEEP_INTERVAL / 1e9
+INTERVAL = _core.SWEEP_INTERVAL / 1e9
 
 
 class Sweeper:
@@ -32,7 +32,7 @@ class Sweeper:
         if self._due and now >= self._due:
             is_left = snapshots.sweep() | self._sweep_workers(snapshots) | self._file.give_back()
             is_large = self._file.large or any(each.swept and each.swept[0] for each in self._workers.values())
-            self._interval = min(2 * self._interval, MAX_INTERVAL) if is_large else 2 * self._interval
+            self._interval = INTERVAL if is_large else 2 * self._interval  # nothing tells when the program drops it
             self._idle_sweeps += 1
             self._due = now + self._interval if is_left or is_large or is_busy else 0.0
         return self._due - now if self._due else None
