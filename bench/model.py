@@ -64,13 +64,14 @@ class Comparison:
     metric: Metric = "time"
     subject: str = "fastq"
     against: str | None = None  # a contender or a family; by default, the best peer
+    without: str | None = None  # a peer that does not count as the best
     note: str = ""  # tells a workload's rows apart
 
     def rivals(self, names: Iterable[str]) -> list[str]:
         """Those of these contenders whose best figure the subject is held against."""
         if self.against:
             return [name for name in names if self.against in (name, family(name))]
-        return [name for name in names if not is_fastq(name)]
+        return [name for name in names if not is_fastq(name) and name != self.without]
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,7 @@ def _figure(figures: Figures, metric: Metric) -> str:
     if (value := figures.get(metric)) is None:
         return ""
     if metric == "memory":
-        return f"{value:,.0f} B"
+        return f"{value:,.0f} B" if value < 1e6 else f"{value / 1e6:,.0f} MB"
     size, unit = (1e-9, "ns") if value < 1e-6 else (1e-6, "µs") if value < 1e-3 else (1e-3, "ms")
     return f"{_three_digits(value / size)} {unit}"
 

@@ -151,7 +151,7 @@ def sized(size: int, label: str, n: int) -> list[Workload]:
     is_target = size == 50_000_000
 
     def rows(target: float) -> list[Comparison]:
-        pools = Comparison(target if is_target else 1, 1)
+        pools = Comparison(target if is_target else 1, 1, without="joblib")
         return [pools, Comparison(metric="memory", note="peak memory")] if size >= 50_000_000 else [pools]
 
     joblib = [Comparison(2, against="joblib", note="against joblib")] * is_target

@@ -149,7 +149,7 @@ cpdef enum:
     MAX_BATCH_TIME = 200_000_000      # for executors with more overhead
     BATCH_OVERHEADS = 10              # a batch takes this many times the executor's overhead, so a tenth is lost
     MAX_BATCH_CALLS = 4096            # bounds the memory of a batch of trivial calls
-    MIN_JOBLIB_BATCH_TIME = 10_000_000  # of work; joblib looks for results this often
+    MIN_JOBLIB_BATCH_TIME = 20_000_000  # of work, beside which the cost of a batch no longer shows
     JOBLIB_BATCH_SHARE = 16           # a batch may take this part of the time so far, so the last one delays little
     MAX_BATCH_GROWTH = 8              # of joblib's batches at once, since a few items say little about the rest
     MAX_CALL_KINDS = 1024             # whose timings are remembered
