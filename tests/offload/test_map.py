@@ -179,8 +179,13 @@ def test_an_endless_input_is_never_read_past_the_window(consume, window, ordered
 def test_the_default_window_starts_at_two_items_a_worker(runtime):
     runtime(queues=[fastq.Queue("three", workers=3)])
     source = Source()
-    assert next(fastq.map(abs, source)) == 0
-    assert 3 <= source.pulled <= 6 + 1
+
+    def work(item):
+        eventually(lambda: source.pulled >= 6)  # an early result would end the reading if the input seemed slow
+        return item
+
+    assert next(fastq.map(work, source)) == 0
+    assert 6 <= source.pulled <= 6 + 1
 
 
 def test_no_input_is_read_while_more_is_ahead_than_a_shrunken_window(rt):
