@@ -8,12 +8,12 @@ import sys
 import textwrap
 import threading
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from stress.process_soak import shared_bytes
 from support import PATIENCE, eventually
 
 import fastq
@@ -29,15 +29,6 @@ def same(value):
 
 def workers():
     return [each.pid for each in fastq.current_runtime().stats()["process"].processes]
-
-
-def shared_bytes():
-    """In the files of this process's queues."""
-    total = 0
-    for path in Path("/proc/self/fd").iterdir():
-        with suppress(OSError):
-            total += path.stat().st_blocks * 512 * ("memfd:fastq" in os.readlink(path))
-    return total
 
 
 def private_bytes(pid):

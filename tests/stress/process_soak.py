@@ -132,6 +132,7 @@ def held():
 
 
 def shared_bytes():
+    """In the files of this process's queues."""
     total = 0
     for path in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
