@@ -40,6 +40,13 @@ def test_writes_to_a_memmap_reach_its_file(tmp_path):
     assert out.max() == 5
 
 
+def test_a_queues_initializer_gets_a_copy_of_a_memmap_after_a_batch_too(pool, tmp_path):
+    out = np.memmap(tmp_path / "out", int, "w+", shape=1)
+    pool(1, initializer=lambda: out.fill(1), max_tasks=1)
+    assert Parallel(2, batch_size=1)(delayed(abs)(-n) for n in range(3)) == [0, 1, 2]
+    assert out[0] == 0
+
+
 def test_an_initializer_runs_once_in_each_worker():
     def count(step):
         os.environ["COUNT"] = str(int(os.getenv("COUNT", "0")) + step)

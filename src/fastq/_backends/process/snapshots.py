@@ -103,7 +103,7 @@ class Snapshots:
         return setters
 
     def of_initializer(self, fn: object, spawn: int) -> ProgramSnapshot:
-        self._inheritance.is_starting = True
+        self._inheritance.is_starting, self._is_for_joblib = True, False
         try:
             return self._snapshot(key_of(fn), [self.definitions.box(fn)], spawn)
         finally:
